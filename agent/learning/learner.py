@@ -1,6 +1,7 @@
 """The one learner. A recipe chooses its parts."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,12 @@ class Outcome(NamedTuple):
     errors: np.ndarray
     loss: float
     mean_q: float
+
+
+def spread_over(memory: Replay, most: int) -> Batch:
+    """Evenly spaced transitions: no random draw, and no repeats to pass for evidence."""
+    ids = memory.ids()
+    return memory.get(ids[:: math.ceil(len(ids) / most)])
 
 
 class Learner:
@@ -64,9 +71,8 @@ class Learner:
         """Show the warm-up's frames to a trunk that wants their statistics."""
         trunk = self.online.trunk
         if isinstance(trunk, Motion) and not trunk.calibrated:
-            ids = memory.ids()  # each at most once, since repeats would pass for evidence
             count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // memory.blank.size)
-            batch = memory.get(ids[:: -(-len(ids) // count)])
+            batch = spread_over(memory, count)
             trunk.calibrate(batch.obs[:, -1], batch.action, batch.next_obs[:, -1])
             for network in self._copies.values():
                 network.load_state_dict(self.online.state_dict())

@@ -7,10 +7,8 @@ from torch.nn import functional
 
 from agent.learning import sparse
 
-_SMALLEST_SIDE = 12  # what one output of the second layer sees
 _CLEAR_EFFECT = 4  # as an F statistic, which is near 1 by chance
 _CLEAR_LEAD = 3  # of one axis over the other
-_WORTH_SHIFTING = (False, True)  # vertical shifts slow learning, even where actions steer that way
 
 
 def steered_axes(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -60,16 +58,17 @@ class Motion(nn.Module):
         peak = float(before.max(axis=(1, 2)).mean())
         self.background.copy_(torch.from_numpy(background))
         self.scale.fill_(3 / max(peak, 16))  # the floor guards against a warm-up that is still
-        self.steered.copy_(torch.from_numpy(steered_axes(before, actions, after) & _WORTH_SHIFTING))
+        self.steered.copy_(torch.from_numpy(steered_axes(before, actions, after)))
         self.calibrated.fill_(True)
 
     def forward(self, stacks: Tensor, shift: int = 0) -> Tensor:
-        """Each stack is first moved at random, by up to `shift` pixels along a `steered` axis."""
-        if min(stacks.shape[2:]) < _SMALLEST_SIDE:
-            raise ValueError(f"it needs at least {_SMALLEST_SIDE} pixels a side")
-        shifts = torch.zeros(len(stacks), 2, dtype=torch.int64, device=stacks.device)
+        """If the actions steer sideways, each stack first moves that way by up to `shift` pixels.
+
+        Vertical shifts slow learning, even where the actions steer that way.
+        """
+        shifts = torch.zeros(len(stacks), dtype=torch.int64, device=stacks.device)
         if shift:
-            shifts = shifts.random_(-shift, shift + 1) * self.steered
+            shifts = shifts.random_(-shift, shift + 1) * self.steered[1]
         weight = self.weight * self.scale
         if not (stacks.is_cpu and stacks.dtype == torch.uint8):
             return self._dense(stacks, weight, shifts, shift)
@@ -82,13 +81,10 @@ class Motion(nn.Module):
         older, newest = stacks[:, :-1].float(), stacks[:, -1:].float()
         maps = torch.cat([older - newest, newest - self.background], dim=1)
         below, right = map(sparse.padding, stacks.shape[2:])
-        maps = functional.pad(maps, (margin, margin + right, margin, margin + below))
+        maps = functional.pad(maps, (margin, margin + right, 0, below))
         if margin:
-            samples, rows, columns = (torch.arange(n, device=maps.device) for n in maps[:, 0].shape)
-            rows, columns = rows[margin:-margin], columns[margin:-margin]
-            down, across = shifts.T[:, :, None, None]
-            maps = maps[samples[:, None, None], :, rows[:, None] - down, columns - across]
-            maps = maps.permute(0, 3, 1, 2)
+            columns = torch.arange(margin, maps.shape[3] - margin, device=maps.device)
+            maps = maps.take_along_dim(columns - shifts[:, None, None, None], dim=3)
         maps = functional.conv2d(maps, weight.permute(3, 2, 0, 1), self.bias, sparse.STRIDE).relu()
         second = self.second.weight.unflatten(1, (sparse.NEXT_KERNEL, sparse.NEXT_KERNEL, -1))
         second = second.permute(0, 3, 1, 2)

@@ -78,11 +78,14 @@ class Optimizer:
     def _rmsprop(self, grads: list[Tensor]) -> None:
         """DeepMind's form, with eps inside the root. PyTorch's adds it outside."""
         if grads[0].is_cpu:  # PyTorch has no fused RMSProp, and would make seven passes
+            lr, eps = np.float32(self._lr), np.float32(self._settings.eps)
             for tensors in zip(self._parameters, grads, self._means, self._squares, strict=True):
                 weights, grad, mean, square = map(_flat, tensors)
-                lr, eps = np.float32(self._lr), np.float32(self._settings.eps)
                 _rmsprop_in_one_pass(weights, grad, mean, square, lr, eps)
-            return
+        else:
+            self._rmsprop_on_any_device(grads)
+
+    def _rmsprop_on_any_device(self, grads: list[Tensor]) -> None:
         torch._foreach_lerp_(self._means, grads, 1 - _RMSPROP_DECAY)
         torch._foreach_mul_(self._squares, _RMSPROP_DECAY)
         torch._foreach_addcmul_(self._squares, grads, grads, 1 - _RMSPROP_DECAY)

@@ -24,7 +24,9 @@ NEXT_KERNEL, NEXT_STRIDE = 3, 2
 def output_size(side: int) -> int:
     """Rounded up, as if the frame went on as background, so that no edge goes unseen."""
     reach = KERNEL + (NEXT_KERNEL - 1) * STRIDE
-    return max(math.ceil((side - reach) / (STRIDE * NEXT_STRIDE)), 0) + 1
+    if side < reach:
+        raise ValueError(f"it needs at least {reach} pixels a side")
+    return math.ceil((side - reach) / (STRIDE * NEXT_STRIDE)) + 1
 
 
 def padding(side: int) -> int:
@@ -61,7 +63,7 @@ def _changed_pixels(stack: np.ndarray, background: np.ndarray) -> np.ndarray:
 @vectorized
 def _first_layer(
     stack: np.ndarray,
-    shift: np.ndarray,
+    shift: int,
     background: np.ndarray,
     weight: np.ndarray,
     cells: np.ndarray,
@@ -76,7 +78,7 @@ def _first_layer(
         for frame in range(frames - 1):
             values[frame] = np.float32(stack[frame, pixel]) - newest
         values[frames - 1] = newest - np.float32(flat[pixel])
-        y, x = pixel // width + shift[0], pixel % width + shift[1]
+        y, x = np.int64(pixel // width), pixel % width + shift
         top, bottom = _readers(y, KERNEL, STRIDE, active.shape[0])
         left, right = _readers(x, KERNEL, STRIDE, active.shape[1])
         for row in range(top, bottom):
@@ -196,7 +198,7 @@ def _table(tensor: torch.Tensor) -> np.ndarray:
 class _SparseChange(torch.autograd.Function):
     """Byte stacks -> the second layer's change from rest, shaped (batch, rows, columns, channel).
 
-    `shifts` moves each stack down and right. `weight` is laid out (kernel row, kernel column,
+    `shifts` moves each stack to the right. `weight` is laid out (kernel row, kernel column,
     frame, channel), and `second` (output channel, kernel row * kernel column * input channel).
     """
 

@@ -14,6 +14,7 @@ from agent import config, files
 from agent.errors import DamagedError
 from agent.exchange.experience import Experience
 from agent.exchange.mirror import Mirror
+from agent.learning.learner import spread_over
 from agent.run import player, snapshots
 from agent.run.evaluation import Evaluation, Game
 from agent.run.folder import Plan
@@ -140,10 +141,7 @@ class Supervisor:
         pool = self.experience.validation
         if not len(pool):
             return {}
-        ids = pool.ids()
-        loss, mean_q = self.trainer.learner.assess(
-            pool.get(ids[:: -(-len(ids) // _HELD_OUT_SAMPLE)])
-        )
+        loss, mean_q = self.trainer.learner.assess(spread_over(pool, _HELD_OUT_SAMPLE))
         return {"held_out_loss": loss, "held_out_q": mean_q}
 
     def _evaluate(self, final: bool) -> bool:

@@ -77,14 +77,20 @@ def descend(settings, steps, lr=0.1):
     return weight
 
 
-def test_rmsprop_adds_eps_inside_the_root():
+@pytest.fixture(params=["as on a CPU", "as on a GPU"])
+def either_rmsprop(request, monkeypatch):
+    if request.param == "as on a GPU":
+        monkeypatch.setattr(Optimizer, "_rmsprop", Optimizer._rmsprop_on_any_device)
+
+
+def test_rmsprop_adds_eps_inside_the_root(either_rmsprop):
     gradient = torch.tensor([3.0, 4.0])
     spread = (0.05 * gradient**2 - (0.05 * gradient) ** 2 + 0.5).sqrt()
     stepped = descend(config.Optimizer(kind="rmsprop", eps=0.5), steps=1)
     assert_close(stepped.detach(), gradient - 0.1 * gradient / spread)
 
 
-def test_rmsprop_equals_pytorchs_whatever_the_layout():
+def test_rmsprop_equals_pytorchs_whatever_the_layout(either_rmsprop):
     torch.manual_seed(0)
     start, scales = torch.randn(2, 2, 3, 4, 5)
     ours = torch.nn.Parameter(start.contiguous(memory_format=torch.channels_last))

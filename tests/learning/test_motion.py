@@ -34,15 +34,21 @@ def test_the_trunk_sees_every_pixel(shape):
     assert (trunk(one_lit_each) != blank).any(1).all()
 
 
-def test_shifts_go_along_the_steered_axis_only():
+def test_shifts_go_sideways_only():
     torch.manual_seed(0)
     trunk, stack = Motion((1, 18, 18)), torch.zeros(1, 1, 18, 18, dtype=torch.uint8)
     stack[..., 8, 8] = 255
-    trunk.steered[1] = True
+    trunk.steered.fill_(True)
     rolled = trunk(torch.cat([stack.roll(by, 3) for by in range(-2, 3)]))
     distances = (trunk(stack.repeat(60, 1, 1, 1), shift=2)[:, None] - rolled).abs().amax(2)
     assert distances.amin(1).max() < 1e-6
     assert set(distances.argmin(1).tolist()) == set(range(5))
+
+
+def test_nothing_shifts_where_the_actions_steer_up_and_down():
+    trunk, stacks = Motion((1, 18, 18)), torch.randint(256, (20, 1, 18, 18), dtype=torch.uint8)
+    trunk.steered[0] = True
+    assert torch.equal(trunk(stacks, shift=2), trunk(stacks))
 
 
 @pytest.mark.parametrize(
