@@ -1,6 +1,6 @@
 """Score against wall time, over games and seeds.
 
-    bench_learn.py --games Pong Boxing --seeds 1 2 3 --units 0.5 1 2 [key=value ...]
+    bench_learn.py [key=value ...] --games Pong Qbert --seeds 11 12 13 --units 0.5 1 2
 
 Each run is stopped at each time, start-up included, scored on 10 whole games, and resumed.
 A unit is the time that one bare Pong emulator needs for 1,000,000 agent steps.
@@ -8,10 +8,32 @@ A unit is the time that one bare Pong emulator needs for 1,000,000 agent steps.
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import benchlib
+
+
+class Point(NamedTuple):
+    units: float
+    seconds: float
+    steps: int
+    score: float
+
+
+def score(run: Path, *keys: str) -> float:
+    return float(benchlib.run_agent("eval", f"checkpoint={run}", "episodes=10", *keys)[0]["mean"])
+
+
+def learning_curve(run: Path, keys: list[str], times: list[float]) -> Iterator[Point]:
+    unit, spent = 1e6 / benchlib.bare_rate(15), 0.0  # afresh, as machines drift
+    words = [*keys, f"run={run}"]
+    for units in sorted(times):
+        trained, _ = benchlib.run_agent("train", *words, f"minutes={(units - spent) * unit / 60}")
+        yield Point(units, units * unit, trained["step"], score(run))
+        words, spent = [f"resume={run}"], units
 
 
 def main() -> None:
@@ -20,34 +42,28 @@ def main() -> None:
     )
     parser.add_argument("keys", nargs="*", help="for train, such as sticky=0.25")
     parser.add_argument("--games", nargs="+", default=["Pong", "Breakout"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     parser.add_argument("--units", nargs="+", type=float, default=[1, 2, 3])
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
-    results: dict[tuple[str, float], list[tuple[int, float]]] = {}
+    table = []
     with tempfile.TemporaryDirectory() as scratch:
         for game in options.games:
+            by_time: dict[float, list[Point]] = {}
             for seed in options.seeds:
-                unit, spent = 1e6 / benchlib.bare_rate(20), 0.0  # afresh, as machines drift
                 run = Path(options.keep or scratch, f"{game}-{seed}")
-                words = [f"env={game}", f"seed={seed}", *options.keys, f"run={run}"]
-                for units in sorted(options.units):
-                    minutes = (units - spent) * unit / 60
-                    trained, _ = benchlib.run_agent("train", *words, f"minutes={minutes}")
-                    played, _ = benchlib.run_agent("eval", f"checkpoint={run}", "episodes=10")
-                    words, spent = [f"resume={run}"], units
-                    results.setdefault((game, units), []).append((trained["step"], played["mean"]))
-                    print(
-                        f"{game}, seed {seed}, {units:g} units of {unit:.0f} s: "
-                        f"step {trained['step']:,}, score {played['mean']:.1f}",
-                        flush=True,
-                    )
-    table = []
-    for (game, units), runs in results.items():
-        steps, scores = zip(*runs, strict=True)
-        by_seed = ", ".join(f"{score:.1f}" for score in scores)
-        table.append([game, f"{units:g}", f"{median(steps):,.0f}", by_seed, median(scores)])
-    benchlib.print_table(["game", "units", "steps", "score by seed", "median"], table)
+                keys = [f"env={game}", f"seed={seed}", *options.keys]
+                for point in learning_curve(run, keys, options.units):
+                    print(f"{game}, seed {seed}: {point}", flush=True)
+                    by_time.setdefault(point.units, []).append(point)
+            random = score(run, "epsilon=1")
+            for units, points in by_time.items():
+                _, seconds, steps, scores = zip(*points, strict=True)
+                spent = [f"{units:g}", median(seconds) / 60, f"{median(steps):,.0f}"]
+                by_seed = ", ".join(f"{each:.1f}" for each in scores)
+                table.append([game, *spent, by_seed, median(scores), random])
+    header = ["game", "units", "minutes", "steps", "score by seed", "median", "random play"]
+    benchlib.print_table(header, table)
 
 
 if __name__ == "__main__":
