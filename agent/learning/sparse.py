@@ -79,7 +79,7 @@ def _first_layer(
             values[frame] = np.float32(stack[frame, pixel]) - newest
         values[frames - 1] = newest - np.float32(flat[pixel])
         y, x = np.int64(pixel // width), pixel % width + shift
-        top, bottom = _readers(y, KERNEL, STRIDE, active.shape[0])
+        top, bottom = _readers(y, KERNEL, STRIDE, active.shape[0])  # type: ignore[arg-type]
         left, right = _readers(x, KERNEL, STRIDE, active.shape[1])
         for row in range(top, bottom):
             for column in range(left, right):
