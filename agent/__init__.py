@@ -1,21 +1,68 @@
-"""A game-playing agent that learns from pixels. `agent.load` opens a trained one."""
+"""A game-playing agent that learns from pixels: `train` one, `evaluate` it, or `load` it.
+
+Each function imports what it needs when it is called, so that `import agent` stays light.
+"""
 
 import os
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from agent.core.errors import UserError
 
 if TYPE_CHECKING:
-    from agent.run.player import Player
+    from agent.checkpoint.player import Player
+    from agent.training.evaluate import Scores
+    from agent.training.launch import Run
 
-__all__ = ["load"]
+__all__ = ["UserError", "evaluate", "load", "train"]
+__version__ = "0.2.0"
+_Checkpoint = str | os.PathLike[str]
+
+
+def train(*, callbacks: Iterable[Callable[[dict[str, Any]], object]] = (), **keys: Any) -> "Run":
+    """The `train` command, with its keys as keywords and its sections as dicts.
+
+    Each callback gets every metrics record. If one returns False, the run saves and stops.
+    """
+    started = time.monotonic()
+    from agent import config
+    from agent.checkpoint import trust
+    from agent.training import launch
+    from agent.training.signals import StopSignals
+
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, listed)):
+        raise UserError("callbacks must be a list of functions.")
+    with StopSignals() as signals:
+        run = launch.train(config.flatten(keys), listed, signals, started)
+    trust.remember(run._settings)
+    signals.pass_on()
+    return run
+
+
+def evaluate(checkpoint: _Checkpoint = "latest", **keys: Any) -> "Scores":
+    """The `eval` command. Its JSON fields are the result's attributes."""
+    from agent import config
+    from agent.training import evaluate
+    from agent.training.signals import StopSignals
+
+    asked = config.validate(config.Eval, config.flatten(keys) | {"checkpoint": checkpoint})
+    with StopSignals() as signals:
+        scores = evaluate.evaluate(asked, signals, quiet=True)
+    signals.pass_on()
+    return scores
 
 
 def load(
-    checkpoint: str | os.PathLike[str] = "latest", *, device: str = "cpu", trunk: str | None = None
+    checkpoint: _Checkpoint = "latest", *, device: str = "cpu", trunk: Any = None, **code: Any
 ) -> "Player":
-    """Open a run, a snapshot, `RUN/best` or a shipped agent such as `pretrained/Pong`.
+    """Open a run, a snapshot, `RUN/best`, a `.zip` or a shipped agent such as `pretrained/Pong`.
 
-    An agent with your own network opens only if `trunk` repeats its `module:Class`.
+    An agent with your own parts opens only if you repeat them: `trunk=`, or as for `evaluate`.
     """
-    from agent.run.player import load_player  # here, so that `import agent` stays light
+    from agent import config
+    from agent.checkpoint.player import load_player
 
-    return load_player(os.fspath(checkpoint), device, trunk)
+    keys = {"checkpoint": checkpoint, "network.trunk": trunk} | config.flatten(code)
+    return load_player(keys, device)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import benchlib
-from agent import files
+from agent.core import files
 from agent.exchange.experience import NOTES
 from agent.memory import Replay
 

@@ -19,7 +19,7 @@ import psutil
 from ale_py import roms
 
 from agent.envs import catalog
-from agent.envs.pool import Pool
+from agent.envs.vector import VectorEnv
 from agent.envs.spec import EnvSpec
 from agent.memory import Replay
 
@@ -47,7 +47,7 @@ def random_play(game: str, steps: int) -> Play:
     emulators, random = 2, np.random.default_rng(0)
     lanes: list[Play] = [[] for _ in range(emulators)]
     choices = len(catalog.probe(EnvSpec(game)).actions)
-    with Pool(EnvSpec(game), emulators, [0], workers=emulators) as pool:
+    with VectorEnv(EnvSpec(game), emulators, [0], workers=emulators) as pool:
         for _ in range(steps // emulators):
             pool.send(actions := random.integers(choices, size=emulators))
             rows = pool.collect()

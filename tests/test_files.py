@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from agent import files
-from agent.state import read_state
+from agent.core import files
+from agent.core.state import read_state
 
 FIELDS = {"kind": "box", "format_version": 1}
 

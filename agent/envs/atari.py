@@ -1,18 +1,38 @@
 """One Atari game on ale-py, preprocessed as in the DQN papers."""
 
+import math
+from collections.abc import Sequence
+
 import ale_py
 import cv2
 import numpy as np
 from ale_py import roms
 
-from agent.envs import observations
+from agent.core.errors import UserError
+from agent.core.state import State
+from agent.envs.layout import Layout, Part, shrink
 from agent.envs.spec import EnvInfo, EnvSpec
-from agent.state import State
 
 # These need two players, and loading one ends the whole process.
 TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")
 ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 GAMES = sorted(name for name, rom in ROMS.items() if rom not in TWO_PLAYER_ROMS)
+_SMALLEST_WRAP = 100_000  # smaller losses are real, as in Skiing and Pitfall
+
+
+def _unwrapped(reward: float, score: float) -> float:
+    """A score counter that runs out of digits starts again from 0, which ALE takes for a loss."""
+    if 0.9 * _SMALLEST_WRAP <= -reward <= score:
+        modulus = 10 ** math.ceil(math.log10(-reward))
+        return reward + modulus if -reward >= 0.9 * modulus else reward
+    return reward
+
+
+def _checked(game: str, key: str, value: int, choices: Sequence[int]) -> int:
+    if value not in choices:
+        listed = ", ".join(map(str, choices))
+        raise UserError(f"game.{key}={value}: {game} has no such {key}. Choose from {listed}.")
+    return value
 
 
 class AtariGame:
@@ -22,14 +42,22 @@ class AtariGame:
         self._ale = ale = ale_py.ALEInterface()
         ale.setInt("random_seed", seed % 2**31)
         ale.setFloat("repeat_action_probability", spec.sticky)
-        ale.loadROM(str(roms.get_rom_path(ROMS[spec.name])))
-        self._actions = ale.getMinimalActionSet()
+        ale.loadROM(roms.get_rom_path(ROMS[spec.name]))  # as text, accents fail on Windows
+        if spec.mode is not None:
+            ale.setMode(_checked(spec.name, "mode", spec.mode, ale.getAvailableModes()))
+        if spec.difficulty is not None:
+            choices = ale.getAvailableDifficulties()
+            ale.setDifficulty(_checked(spec.name, "difficulty", spec.difficulty, choices))
+        full = spec.full_action_space
+        self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
         self._screen, self._screen_before = np.zeros((2, *ale.getScreenDims()), np.uint8)
-        self.film: list[np.ndarray] | None = None
+        self.renders: list[np.ndarray] | None = None
+        self.score = 0.0
 
     def info(self) -> EnvInfo:
-        layout = {"type": "image", "shape": [*self._screen.shape, 3], "axis": 2, "range": [0, 255]}
-        return EnvInfo(self._spec.name, "atari", [action.name for action in self._actions], layout)
+        screen = Part("screen", [*self._screen.shape, 3], range=[0, 255], grey=True)
+        names = [action.name for action in self._actions]
+        return EnvInfo(self._spec.name, "atari", names, Layout([screen], left_out=["colour"]))
 
     def mark(self) -> State:
         state = self._ale.cloneState(include_rng=True).serialize()
@@ -48,19 +76,21 @@ class AtariGame:
             ale.act(ale_py.Action.NOOP)
             if ale.game_over():
                 ale.reset_game()
-        self._shoot()
+        self.score = 0.0
+        self._render()
         return self._frame(pool=False)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
         ale, press, reward, pool = self._ale, self._actions[action], 0.0, False
         for frames_left in range(self._spec.skip - 1, -1, -1):
-            reward += ale.act(press)
-            self._shoot()
+            reward += _unwrapped(ale.act(press), self.score + reward)
+            self._render()
             if ended := ale.game_over(with_truncation=False):
                 break
             if frames_left == 1 and self._spec.max_pool:
                 ale.getScreenGrayscale(self._screen_before)
                 pool = True
+        self.score += reward
         return self._frame(pool), reward, ended, False
 
     def lives(self) -> int:
@@ -69,12 +99,12 @@ class AtariGame:
     def close(self) -> None:
         """ALE holds nothing outside this process."""
 
-    def _shoot(self) -> None:
-        if self.film is not None:
-            self.film.append(self._ale.getScreenRGB())
+    def _render(self) -> None:
+        if self.renders is not None:
+            self.renders.append(self._ale.getScreenRGB())
 
     def _frame(self, pool: bool) -> np.ndarray:
         self._ale.getScreenGrayscale(self._screen)
         if pool:  # some sprites are drawn only on every other frame
             cv2.max(self._screen, self._screen_before, self._screen)
-        return observations.shrink(self._screen, self._spec.height, self._spec.width)
+        return shrink(self._screen, self._spec.height, self._spec.width)

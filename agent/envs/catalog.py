@@ -1,17 +1,19 @@
-"""From the name that a user types to a game, and from a score to its human-normalised value."""
+"""From the name that a user types to an environment."""
 
-import csv
+import dataclasses
 import functools
 import re
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 
 import gymnasium
 
+from agent.core import plugins
+from agent.core.errors import RunError, UserError, describe, suggest
+from agent.envs import gym, packages
 from agent.envs.atari import GAMES, ROMS, AtariGame
-from agent.envs.gym import GymGame
-from agent.envs.spec import EnvInfo, EnvSpec, Game
-from agent.errors import UserError, suggest
+from agent.envs.spaces import Wishes
+from agent.envs.spec import Env, EnvInfo, EnvSpec
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:noframeskip|deterministic)?(?:-v\d+)?")
 _ATARI_FPS, _GYM_FPS = 60, 30
@@ -26,6 +28,8 @@ def canonical_name(typed: str) -> str:
     tasks = [
         name for name, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)
     ]
+    if typed in tasks:
+        return typed
     for name in tasks:  # before Atari, which has a Blackjack too
         if name.lower() == typed.lower():
             return name
@@ -36,7 +40,7 @@ def canonical_name(typed: str) -> str:
             if name not in GAMES:
                 raise UserError(f"{name} needs two players. The games command lists the others.")
             return name
-    if ":" in typed:
+    if ":" in typed or packages.package_of(typed):
         return typed
     if versions := [
         name for name in tasks if _letters(name.rpartition("-v")[0]) == _letters(typed)
@@ -47,50 +51,58 @@ def canonical_name(typed: str) -> str:
     raise UserError(f"Unknown game {typed}.{hint} The games command lists the Atari games.")
 
 
-def make_game(spec: EnvSpec, seed: int, render: bool = False) -> Game:
-    game = AtariGame(spec, seed) if spec.name in ROMS else GymGame(spec, render)
-    game.film = [] if render else None
-    return game
+def _is_plain_atari(spec: EnvSpec) -> bool:
+    return spec.name in ROMS and not spec.wrappers
 
 
-def probe(spec: EnvSpec) -> EnvInfo:
+def make_env(spec: EnvSpec, seed: int, render: bool = False) -> Env:
+    env = AtariGame(spec, seed) if _is_plain_atari(spec) else gym.GymEnv(spec, render)
+    env.renders = [] if render else None
+    return env
+
+
+@contextmanager
+def running(spec: EnvSpec, foreign: bool = True) -> Iterator[None]:
+    """Around calls to an environment: names its faults, and shields the global generators."""
+    try:
+        with gym.keeping_global_random() if foreign else nullcontext():
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise RunError(f"{spec.name} raised {describe(error)}") from error
+
+
+def probe(spec: EnvSpec, wishes: Wishes | None = None) -> EnvInfo:
+    wishes = wishes or Wishes()
     if spec.name in ROMS and spec.kwargs:
         raise UserError("env_kwargs is for Gymnasium tasks. Set up Atari with sticky and game.*.")
+    if _is_plain_atari(spec):
+        return _probe_atari(spec.name, spec.mode, spec.difficulty, spec.full_action_space)
     if spec.name in ROMS:
-        return _probe_atari(spec.name)
-    with closing(GymGame(spec)) as game:
-        return game.info()
+        wishes = dataclasses.replace(wishes, colour=False)
+    with running(spec), closing(gym.GymEnv(spec)) as env:
+        return env.info(wishes)
 
 
 @functools.cache  # a sweep asks once per job
-def _probe_atari(name: str) -> EnvInfo:
-    return AtariGame(EnvSpec(name), 0).info()
+def _probe_atari(name: str, mode: int | None, difficulty: int | None, full: bool) -> EnvInfo:
+    spec = EnvSpec(name, mode=mode, difficulty=difficulty, full_action_space=full)
+    return AtariGame(spec, 0).info()
+
+
+def needs_this_process(spec: EnvSpec) -> bool:
+    """Whether a worker could not make it: it was registered or defined by the caller itself."""
+    known = spec.name in ROMS or ":" in spec.name or packages.package_of(spec.name)
+    registered_here = not known and gym.is_foreign(EnvSpec(spec.name))
+    return registered_here or any(map(plugins.is_local, spec.wrappers))
 
 
 def screen_rate(spec: EnvSpec) -> int:
     """Colour screens a second at normal speed. Refuses a task that cannot draw itself."""
-    if spec.name in ROMS:
+    if _is_plain_atari(spec):
         return _ATARI_FPS
-    with closing(GymGame(spec)) as game:
-        if "rgb_array" not in (game.metadata.get("render_modes") or ()):
+    with running(spec), closing(gym.GymEnv(spec)) as env:
+        if "rgb_array" not in (env.metadata.get("render_modes") or ()):
             raise UserError(f"{spec.name} cannot be shown: it has no rgb_array render mode.")
-        return round(game.metadata.get("render_fps") or _GYM_FPS)
-
-
-@functools.cache
-def _reference_scores() -> dict[str, tuple[float, float]]:
-    lines = Path(__file__).with_name("reference_scores.csv").read_text().splitlines()
-    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
-    return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
-
-
-def reference_scores(name: str) -> tuple[float, float] | None:
-    """The published scores of random and of human play, for the 57 games that have them."""
-    return _reference_scores().get(ROMS.get(name, ""))
-
-
-def human_normalized(name: str, score: float) -> float | None:
-    if (reference := reference_scores(name)) is None:
-        return None
-    random, human = reference
-    return (score - random) / (human - random)
+        return max(round(env.metadata.get("render_fps") or _GYM_FPS), 1)

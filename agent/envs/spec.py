@@ -1,17 +1,19 @@
-"""How to make a game, what it looks like to the agent, and what every game can do."""
+"""How to make an environment, what it looks like to the agent, and what every one can do."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from agent.state import State
+from agent.core.state import State
+from agent.envs.layout import Layout
 
 
 @dataclass(frozen=True)
 class EnvSpec:
     name: str
     kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[str] = field(default_factory=list)
     height: int = 84
     width: int = 84
     skip: int = 4
@@ -19,36 +21,42 @@ class EnvSpec:
     noops: int = 30
     life_loss: bool = True
     max_steps: int = 27_000
+    mode: int | None = None
+    difficulty: int | None = None
+    full_action_space: bool = False
     sticky: float = 0.0
+    layout: Layout | None = None  # None until the environment has been probed
 
 
 @dataclass(frozen=True)
 class EnvInfo:
     name: str
-    kind: Literal["atari", "image", "vector"]
+    kind: Literal["atari", "image", "board", "vector"]
     actions: list[str]
-    layout: State  # how to read the game's own observation: see observations.py
+    layout: Layout
     first_action: int = 0
 
-    def blank_frame(self, height: int, width: int) -> np.ndarray:
-        if self.kind == "vector":
-            return np.zeros(self.layout["size"], np.float32)
-        return np.zeros((height, width), np.uint8)
+    @property
+    def has_screens(self) -> bool:
+        return bool(self.layout.screens)
 
 
-class Game(Protocol):
-    film: list[np.ndarray] | None  # while not None, receives every colour screen
+class Env(Protocol):
+    renders: list[np.ndarray] | None  # while not None, receives every colour screen
 
-    def info(self) -> EnvInfo: ...
+    @property
+    def score(self) -> float:
+        """The episode's true score, whatever wrappers make of the rewards."""
+
     def mark(self) -> State:
-        """What, beside the seed, decides how the next game starts."""
+        """What, beside the seed, decides how the next episode starts."""
 
     def rewind(self, mark: State) -> bool:
         """Go back to a mark; False if that is not possible."""
 
     def reset(self, seed: int) -> np.ndarray: ...
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        """The frame, the reward, whether the game ended, and whether it was cut short."""
+        """The frame, the reward, and whether the episode was terminated or truncated."""
 
     def lives(self) -> int: ...
     def close(self) -> None: ...

@@ -8,23 +8,28 @@ from contextlib import closing, suppress
 
 def main() -> None:
     # The trainer decides when to stop, and needs its emulators in order to save them.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever an environment prints must stay out of the replies
 
-    from agent import machine
-    from agent.envs.emulator import Group
-    from agent.envs.spec import EnvSpec
-    from agent.errors import RunError, UserError
-    from agent.state import read_state, write_state
+    import cv2
 
+    from agent.core import machine
+    from agent.core.errors import RunError, UserError
+    from agent.core.state import read_state, write_state
+    from agent.envs.emulator import Group
+    from agent.envs.layout import Layout
+    from agent.envs.spec import EnvSpec
+
+    cv2.setNumThreads(0)  # frames are too small to gain, and a run must keep to its cores
     machine.when_orphaned(lambda: os._exit(1))
     with suppress(EOFError, BrokenPipeError), replies:
         try:
             setup = read_state(sys.stdin.buffer)
-            with closing(Group(EnvSpec(**setup["spec"]), setup["seeds"])) as group:
+            spec = EnvSpec(**setup["spec"] | {"layout": Layout.from_state(setup["spec"]["layout"])})
+            with closing(Group(spec, setup["seeds"])) as group:
                 while True:
                     write_state(replies, group.serve(read_state(sys.stdin.buffer)))
                     replies.flush()

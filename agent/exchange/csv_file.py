@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from agent import files
-from agent.errors import UserError
+from agent.core import files
+from agent.core.errors import UserError
 from agent.exchange.experience import Experience, Header, check_size, fits_float32, pieces
 
 LARGEST_FILE = 4 * 10**9

@@ -11,8 +11,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from agent import files
-from agent.errors import UserError
+from agent.core import files
+from agent.core.errors import UserError
 from agent.exchange import schema
 from agent.exchange.experience import Experience, Header, check_size, fits_float32
 

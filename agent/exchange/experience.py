@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from agent.errors import UserError
-from agent.machine import format_bytes
+from agent.core.errors import UserError
+from agent.core.machine import format_bytes
 from agent.memory import Replay
 
 NOTES = ("step", "game", "score", "lives")  # kept beside each row of a run's memories

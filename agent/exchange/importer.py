@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 import zstandard
 
-from agent.errors import UserError
+from agent.core.errors import UserError
 from agent.exchange.experience import Experience, Header, Source, pieces
 from agent.memory import Replay
 

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from agent import files
-from agent.errors import RunError, UserError
+from agent.core import files
+from agent.core.errors import RunError, UserError
 from agent.exchange import database, schema
 from agent.exchange.experience import Experience
 from agent.exchange.schema import Lane

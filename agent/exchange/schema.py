@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from agent.core.jit import compiled
 from agent.exchange.experience import PADDING, Experience, pieces
-from agent.jit import compiled
 from agent.memory import Replay
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""Networks, losses, optimisers, and the one learner that is made of them."""
+"""Objectives, optimisers, and the one learner that is made of them."""

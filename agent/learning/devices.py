@@ -1,33 +1,90 @@
 """Choosing a device, its random state, and the tuned way to run an update on CUDA."""
 
-from collections.abc import Callable
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from agent import machine
-from agent.errors import UserError
-from agent.learning.objective import Transitions
+from agent.core import machine
+from agent.core.errors import UserError
+from agent.core.state import State
+from agent.learning.objectives import Transitions
 from agent.memory import Batch
-from agent.state import State
+
+log = logging.getLogger(__name__)
+CPU = torch.device("cpu")
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not torch.get_device_module(name).is_available():
+def choose_device(name: str, trial: Callable[[torch.device], np.ndarray]) -> torch.device:
+    """A GPU must give the CPU's result in `trial`: being counted does not show that it works."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return CPU
+    device = torch.device("cuda" if name == "auto" else name)
+    if not torch.get_device_module(device).is_available():
         raise UserError(
-            f"device={name}: PyTorch {torch.__version__} finds no such GPU here. Use device=cpu."
+            f"device={name}: PyTorch {torch.__version__} finds no such GPU here. Use device=cpu, "
+            "or install a build for your GPU from pytorch.org."
         )
-    return torch.device(name)
+    expected = trial(CPU)
+    try:
+        np.testing.assert_allclose(trial(device), expected, rtol=0.05, atol=0.05)
+    except Exception as error:
+        wrong = "Not equal to tolerance" in str(error)
+        reason = "its result is not the CPU's" if wrong else str(error).strip().partition("\n")[0]
+        if name != "auto":
+            raise UserError(f"device={name} failed a trial: {reason}. Use device=cpu.") from None
+        log.warning("Warning: the GPU failed a trial (%s), so the CPU is used.", reason)
+        return CPU
+    return device
 
 
-def configure(threads: int) -> None:
+@contextmanager
+def configured(threads: int) -> Iterator[None]:
+    """The process-wide settings that a run needs. The caller gets its own back."""
+    cudnn, smallest = torch.backends.cudnn, torch.tensor(1e-30, dtype=torch.float32, device=CPU)
+    flushed = not smallest * 1e-10
+    before = torch.get_num_threads(), cv2.getNumThreads(), torch.get_default_dtype()
+    deterministic = cudnn.deterministic
     machine.keep_freed_memory()
     torch.set_num_threads(threads)
+    cv2.setNumThreads(0)  # frames are too small to gain, and a run must keep to its cores
+    torch.set_default_dtype(torch.float32)
     torch.set_flush_denormal(True)  # Adam's decaying averages reach them, and they are slow
-    torch.backends.cudnn.deterministic = True
+    cudnn.deterministic = True
+    try:
+        with keeping_random_state(), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        cv2.setNumThreads(before[1])
+        torch.set_default_dtype(before[2])
+        torch.set_flush_denormal(flushed)
+        cudnn.deterministic = deterministic
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    in_use = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=in_use):
+        yield
+
+
+def place(network: torch.nn.Module, device: torch.device) -> None:
+    network.to(device)
+    if device.type == "mps":  # channels-last is reported to be very slow there, or to abort
+        network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
+def copy_to(network: Module, device: torch.device) -> Module:
+    place(twin := copy.deepcopy(network), device)
+    return twin
 
 
 def get_random_state(device: torch.device) -> State:
@@ -51,10 +108,10 @@ class CudaUpdate:
     """Runs `update` on fixed device buffers, fed from pinned memory, and replayed as a graph."""
 
     def __init__(
-        self, update: Callable[[Transitions], Tensor], changed: list[Tensor], graph: bool
+        self, update: Callable[[Transitions], Tensor], changed: Callable[[], list[Tensor]] | None
     ) -> None:
-        """`changed` lists every tensor that an update writes to."""
-        self._update, self._changed, self._wants_graph = update, changed, graph
+        """`changed` lists every tensor that an update writes to. Without it there is no graph."""
+        self._update, self._changed = update, changed
         self._graph: torch.cuda.CUDAGraph | None = None
         self.batch: Batch | None = None  # sample into this to spare a copy
 
@@ -63,8 +120,8 @@ class CudaUpdate:
             self._pinned = [torch.from_numpy(field).pin_memory() for field in batch[1:]]
             self._inputs = Transitions(*(field.cuda() for field in self._pinned))
             self.batch = Batch(batch.id, *(field.numpy() for field in self._pinned))
-            if self._wants_graph:
-                self._capture()
+            if self._changed:
+                self._capture(self._changed())
         if batch is not self.batch:
             for target, field in zip(self.batch[1:], batch[1:], strict=True):
                 np.copyto(target, field)
@@ -75,9 +132,9 @@ class CudaUpdate:
         self._graph.replay()
         return self._result
 
-    def _capture(self) -> None:
+    def _capture(self, changed: list[Tensor]) -> None:
         # Capture needs real updates first. They are undone, or a resumed run would have extra ones.
-        before = [tensor.detach().clone() for tensor in self._changed]
+        before = [tensor.detach().clone() for tensor in changed]
         random_state = torch.cuda.get_rng_state()
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
@@ -89,6 +146,6 @@ class CudaUpdate:
         with torch.cuda.graph(self._graph, stream=side):
             self._result = self._update(self._inputs)
         with torch.no_grad():
-            for tensor, value in zip(self._changed, before, strict=True):
+            for tensor, value in zip(changed, before, strict=True):
                 tensor.copy_(value)
         torch.cuda.set_rng_state(random_state)

@@ -1,7 +1,8 @@
-"""The one learner. A recipe chooses its parts."""
+"""The one learner. A recipe chooses its parts, and a user may subclass it."""
 
 import copy
-import math
+import logging
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,122 +10,187 @@ import torch
 from torch import Tensor
 
 from agent import config
-from agent.errors import RunError
-from agent.learning import devices, losses
-from agent.learning.motion import Motion
-from agent.learning.network import QNetwork
-from agent.learning.objective import Objective, Transitions
-from agent.learning.optimizers import Optimizer
-from agent.memory import Batch, Replay
-from agent.state import State
+from agent.core import plugins
+from agent.core.errors import DivergedError
+from agent.core.state import State
+from agent.learning import devices, losses, optimizers, persistence, policy
+from agent.learning.objectives import BUILT_IN, LossOutput, Transitions
+from agent.learning.rewards import RewardScale
+from agent.memory import Batch
+from agent.networks import encoders
+from agent.networks.q_network import QNetwork
 
-_CALIBRATION_FRAMES = 4096
-_CALIBRATION_PIXELS = 8 << 20
+log = logging.getLogger(__name__)
+_OBSERVE_EVERY = 16  # updates between two looks at the inputs' statistics
 _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer.clip=10."
 
 
-class Outcome(NamedTuple):
-    errors: np.ndarray
-    loss: float
-    mean_q: float
-
-
-def spread_over(memory: Replay, most: int) -> Batch:
-    """Evenly spaced transitions: no random draw, and no repeats to pass for evidence."""
-    ids = memory.ids()
-    return memory.get(ids[:: math.ceil(len(ids) / most)])
+class UpdateResult(NamedTuple):
+    priorities: np.ndarray
+    metrics: dict[str, float]
 
 
 class Learner:
+    """Every attribute that a subclass adds is saved and resumed: see docs/extending.md."""
+
     def __init__(self, network: QNetwork, settings: config.Train, device: torch.device) -> None:
-        self._settings, self._device = settings, device
-        self.online = network.to(device)
-        self._target = copy.deepcopy(self.online).requires_grad_(False)
-        self._copies = {"target": self._target}
+        self.settings, self.device = settings, device
+        devices.place(network, device)
+        network.bf16 = settings.cuda.bf16 and device.type == "cuda"
+        self.online = network
+        self.target = copy.deepcopy(network).requires_grad_(False)
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
-        self.best_guess = self.online
-        if settings.average:
-            self.best_guess = copy.deepcopy(self._target)
-            self._copies["average"] = self.best_guess
-        self._objective = Objective(
-            settings.loss, device, settings.cuda.bf16 and device.type == "cuda"
-        )
-        trained: dict[str, Tensor] = {
-            name: weight for name, weight in self.online.named_parameters() if weight.requires_grad
-        }
-        self._optimizer = Optimizer(trained, settings.optimizer, settings.lr)
-        self._state = dict(self._optimizer.state)
-        for role, each in {"online": self.online, **self._copies}.items():
-            self._state |= each.state_dict(prefix=f"{role}.")
-        self._averaged: tuple[list[Tensor], list[Tensor]] = (
-            list(self.best_guess.parameters()),
-            list(self.online.parameters()),
-        )
-        self._cuda = None
-        if device.type == "cuda":
-            changed = list(self._state.values())
-            self._cuda = devices.CudaUpdate(self._descend, changed, settings.cuda.graph)
-        self.batch: Batch | None = None  # to sample into
+        self.ema = copy.deepcopy(self.target) if settings.ema else network
+        self.lr = settings.lr
+        self.reset_optimizer()
+        self.rewards = RewardScale()
         self.updates = 0
+        self.batch: Batch | None = None  # to sample into
+        self._cuda = self._cuda_update() if device.type == "cuda" else None
+        self._metric_names: list[str] = []
+        self._not_saved = {*vars(self), "_not_saved"} - {"online", "target", "optimizer", "updates"}
+        self._not_saved -= {"rewards", "ema"} if settings.ema else {"rewards"}
 
-    def calibrate(self, memory: Replay) -> None:
-        """Show the warm-up's frames to a trunk that wants their statistics."""
-        trunk = self.online.trunk
-        if isinstance(trunk, Motion) and not trunk.calibrated:
-            count = min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // memory.blank.size)
-            batch = spread_over(memory, count)
-            trunk.calibrate(batch.obs[:, -1], batch.action, batch.next_obs[:, -1])
-            for network in self._copies.values():
-                network.load_state_dict(self.online.state_dict())
+    def reset_optimizer(self) -> None:
+        """Start the optimiser afresh, on the weights that the online network has now."""
+        self._trained: list[Tensor] = [w for w in self.online.parameters() if w.requires_grad]
+        self.optimizer = optimizers.make_optimizer(self._trained, self.settings.optimizer, self.lr)
 
-    def update(self, batch: Batch) -> Outcome:
+    def q_values(self, stacks: np.ndarray) -> np.ndarray:
+        """What training acts on."""
+        return policy.q_values(self.online, stacks)
+
+    def loss(self, batch: Transitions) -> LossOutput:
+        """Override it to change the batch, or to add to the loss or the metrics."""
+        return self.online.objective(self.online, self.target, batch)
+
+    def step(self, batch: Transitions) -> LossOutput:
+        """One gradient step."""
+        output = self.loss(batch._replace(reward=batch.reward / self.online.reward_scale))
+        loss = losses.weighted_mean(output.loss, batch.weight)
+        for parameter in self._trained:
+            parameter.grad = None
+        loss.backward()
+        if clip := self.settings.optimizer.clip:
+            torch.nn.utils.clip_grad_norm_(self._trained, clip)
+        self.optimizer.step()
+        return output._replace(metrics={"loss": loss, **output.metrics})
+
+    def after_update(self) -> Mapping[str, float] | None:
+        """Called once the target and the average have followed. It may return metrics."""
+        return None
+
+    def update(self, batch: Batch) -> UpdateResult:
+        """From the memory's batch to its new priorities."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.lr
+        if self.updates % _OBSERVE_EVERY == 0:
+            self._observe(batch)
         if self._cuda:
-            result, self.batch = self._cuda(batch), self._cuda.batch
+            packed, self.batch = self._cuda(batch), self._cuda.batch
         else:
-            result, self.batch = self._descend(devices.as_transitions(batch, self._device)), batch
+            packed, self.batch = (
+                self._packed_step(devices.as_transitions(batch, self.device)),
+                batch,
+            )
         self.updates += 1
-        if self.updates % self._settings.target_every == 0:
-            self._target.load_state_dict(self.online.state_dict())
-        if self._settings.average:
+        if self.updates % self.settings.target_every == 0:
+            self.target.load_state_dict(self.online.state_dict())
+        if self.settings.ema:
             self._average()
-        numbers = result.cpu().numpy()  # the one read from the device, after the update
-        if not np.isfinite(numbers).all():
-            raise RunError(_DIVERGED.format("the loss is"))
-        return Outcome(numbers[2:], float(numbers[0]), float(numbers[1]))
+        numbers, count = packed.cpu().numpy(), len(batch.id)  # the one read from the device
+        metrics = dict(zip(self._metric_names, numbers[count:].tolist(), strict=True))
+        if not np.isfinite(numbers[: count + 1]).all():
+            raise DivergedError(_DIVERGED.format("the loss is"))
+        return UpdateResult(numbers[:count], metrics | dict(self.after_update() or {}))
 
-    def _descend(self, batch: Transitions) -> Tensor:
-        verdict = self._objective(self.online, self._target, batch)
-        loss = losses.weighted_mean(verdict.loss, batch.weight)
-        self._optimizer.descend(loss)
-        return torch.cat([loss.detach()[None], verdict.q.mean()[None], verdict.error])
+    def _packed_step(self, batch: Transitions) -> Tensor:
+        """The priorities and then the metrics, in one tensor."""
+        output = self.step(batch)
+        self._metric_names = list(output.metrics)
+        metrics = (torch.as_tensor(each, device=self.device) for each in output.metrics.values())
+        means = [each.detach().float().mean()[None] for each in metrics]
+        return torch.cat([output.priority.detach(), *means])
+
+    def _cuda_update(self) -> devices.CudaUpdate:
+        def changed() -> list[Tensor]:
+            moments = [each for part in self.optimizer.state_dict().values() for each in part]
+            return [
+                *self.online.state_dict().values(),
+                *self.target.state_dict().values(),
+                *moments,
+            ]
+
+        # A graph would freeze a scheduled learning rate, and whatever a user's Python decides.
+        settings = self.settings
+        ours = type(self) is Learner and settings.loss.kind in BUILT_IN
+        ours &= isinstance(self.optimizer, optimizers.Moments)
+        graph = settings.cuda.graph and ours and settings.schedule.lr.end is None
+        return devices.CudaUpdate(self._packed_step, changed if graph else None)
+
+    @torch.no_grad()
+    def calibrate(self, warmup: Batch) -> None:
+        """Show the warm-up's transitions to a trunk that wants their statistics."""
+        batch = devices.as_transitions(warmup, self.device)
+        encoders.calibrate(self.online.trunk, batch.obs, batch.action, batch.next_obs)
+        for network in (self.target, self.ema):
+            network.load_state_dict(self.online.state_dict())
+
+    @torch.no_grad()
+    def _observe(self, batch: Batch) -> None:
+        if isinstance(self.online.trunk, encoders.Encoders):
+            self.online.trunk.observe(torch.from_numpy(batch.obs).to(self.device))
+        if self.settings.scales_rewards:
+            before = float(self.online.reward_scale)
+            if (scale := self.rewards.suggest(before)) != before:
+                log.info("Rewards are learned in units of %g from here on.", scale)
+                for network in (self.online, self.target, self.ema):
+                    network.reward_scale.fill_(scale)
 
     @torch.no_grad()
     def _average(self) -> None:
         # A plain mean at first, so that the random start is forgotten at once.
-        torch._foreach_lerp_(*self._averaged, max(self._settings.average, 1 / self.updates))
-        for mine, theirs in zip(self.best_guess.buffers(), self.online.buffers(), strict=True):
-            mine.copy_(theirs)
+        rate = max(self.settings.ema, 1 / self.updates)
+        mine: list[Tensor] = list(self.ema.parameters())
+        torch._foreach_lerp_(mine, list(self.online.parameters()), rate)
+        for buffer, theirs in zip(self.ema.buffers(), self.online.buffers(), strict=True):
+            buffer.copy_(theirs)
 
     @torch.no_grad()
-    def assess(self, batch: Batch) -> tuple[float, float]:
+    def assess(self, held_out: Batch) -> tuple[float, float]:
         """The mean loss and Q-value of a batch, with no noise, no learning and no random draw."""
-        networks = (self.online.eval(), self._target.eval())
-        verdict = self._objective(*networks, devices.as_transitions(batch, self._device))
-        for network in networks:
+        batch = devices.as_transitions(held_out, self.device)
+        batch = batch._replace(reward=batch.reward / self.online.reward_scale)
+        with devices.keeping_random_state():
+            output = self.online.objective(self.online.eval(), self.target.eval(), batch)
+        for network in (self.online, self.target):
             network.train()
-        return float(verdict.loss.mean()), float(verdict.q.mean())
+        return float(output.loss.mean()), float(output.metrics.get("mean_q", np.nan))
 
     def get_state(self) -> State:
-        if not all(tensor.isfinite().all() for tensor in self._state.values()):
-            raise RunError(_DIVERGED.format("a weight is"))
-        return {
-            "updates": self.updates,
-            "tensors": {name: tensor.cpu().numpy() for name, tensor in self._state.items()},
-            "random": devices.get_random_state(self._device),
-        }
+        saved = {}
+        for name in [name for name in vars(self) if name not in self._not_saved]:
+            try:
+                saved[name] = persistence.capture(getattr(self, name), name)
+            except TypeError as error:
+                self._not_saved.add(name)
+                if not callable(getattr(self, name)):
+                    log.warning("Warning: the learner's %s, which is not saved.", error)
+        if not all(np.isfinite(array).all() for array in persistence.arrays_in(saved["online"])):
+            raise DivergedError(_DIVERGED.format("a weight is"))
+        return {"attributes": saved, "random": devices.get_random_state(self.device)}
 
     def set_state(self, state: State) -> None:
-        self.updates = state["updates"]
-        for name, tensor in self._state.items():
-            tensor.copy_(torch.from_numpy(state["tensors"][name]))
-        devices.set_random_state(self._device, state["random"])
+        for name, saved in state["attributes"].items():
+            setattr(self, name, persistence.restore(getattr(self, name, None), saved, self.device))
+        devices.set_random_state(self.device, state["random"])
+
+
+def make_learner(network: QNetwork, settings: config.Train, device: torch.device) -> Learner:
+    if not settings.learner:
+        return Learner(network, settings, device)
+    kind = plugins.find("learner", settings.learner)
+    with plugins.making("learner", settings.learner):
+        if not (isinstance(kind, type) and issubclass(kind, Learner)):
+            raise TypeError("it is no subclass of agent.parts.Learner")
+        return kind(network, settings, device, **plugins.keywords(settings.learner_kwargs))

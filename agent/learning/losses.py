@@ -6,28 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from agent import config
-
 _SIGMA_IN_BINS = 0.75
 
 
 def symlog(values: Tensor) -> Tensor:
     return values.sign() * values.abs().log1p()
-
-
-def bin_edges(loss: config.Loss) -> Tensor:
-    """The histogram's edges, which are evenly spaced in symlog space."""
-    low, high = symlog(torch.tensor([loss.low, loss.high])).tolist()
-    return torch.linspace(low, high, loss.atoms + 1)
-
-
-def support(loss: config.Loss) -> Tensor:
-    """The value that each logit stands for."""
-    if loss.kind != "histogram":
-        return torch.linspace(loss.low, loss.high, loss.atoms)
-    edges = bin_edges(loss)
-    centres = (edges[1:] + edges[:-1]) / 2
-    return centres.sign() * centres.abs().expm1()
 
 
 def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:

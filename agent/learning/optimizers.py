@@ -1,8 +1,11 @@
-"""Adam and centred RMSProp, with all their state allocated up front.
+"""Adam and centred RMSProp, which look like `torch.optim`'s classes and enter by the same door.
 
-State that exists before the first step is simple to save and to capture in a CUDA graph, and not
+Their state exists before the first step, which makes it simple to capture in a CUDA graph, and not
 subclassing `torch.optim.Optimizer` spares seconds of imports at every start.
 """
+
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -10,7 +13,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from agent import config
-from agent.jit import vectorized
+from agent.core import plugins
+from agent.core.jit import vectorized
 
 _RMSPROP_DECAY = 0.95
 
@@ -33,63 +37,108 @@ def _rmsprop_in_one_pass(
         weights[at] -= lr * grad / np.sqrt(square - mean * mean + eps)
 
 
-def _flat(tensor: Tensor) -> np.ndarray:
+def flat(tensor: Tensor) -> np.ndarray:
     """A view in storage order, which a weight shares with its gradient and its averages."""
     return tensor.detach().as_strided([tensor.numel()], [1]).numpy()
 
 
-class Optimizer:
-    def __init__(self, named: dict[str, Tensor], settings: config.Optimizer, lr: float) -> None:
-        parameters = list(named.values())
-        self._parameters, self._settings, self._lr = parameters, settings, lr
-        self._means = [torch.zeros_like(parameter) for parameter in parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self._steps = [torch.zeros((), device=parameter.device) for parameter in parameters]
-        parts = {"mean": self._means, "square": self._squares, "steps": self._steps}
-        self.state = {
-            f"optimizer.{part}.{name}": tensor
-            for part, tensors in parts.items()
-            for name, tensor in zip(named, tensors, strict=True)
-        }
+class Optimizer(Protocol):
+    param_groups: list[dict[str, Any]]
 
-    def descend(self, loss: Tensor) -> None:
-        for parameter in self._parameters:
-            parameter.grad = None
-        loss.backward()
-        with torch.no_grad():
-            if self._settings.clip:
-                torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.clip)
-            grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
-            (self._adam if self._settings.kind == "adam" else self._rmsprop)(grads)
+    def step(self) -> Any: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
 
-    def _adam(self, grads: list[Tensor]) -> None:
+
+class Moments:
+    """An optimiser that keeps running means of each gradient and of its square."""
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, eps: float, weight_decay: float = 0.0
+    ) -> None:
+        self.parameters = list(parameters)
+        self.param_groups: list[dict[str, Any]] = [{"params": self.parameters, "lr": lr}]
+        self.eps, self.weight_decay = eps, weight_decay
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.steps = [torch.zeros((), device=parameter.device) for parameter in self.parameters]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"mean": self.means, "square": self.squares, "steps": self.steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for name, tensors in self.state_dict().items():
+            for tensor, saved in zip(tensors, state_dict[name], strict=True):
+                tensor.copy_(saved)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        lr = self.param_groups[0]["lr"]
+        if self.weight_decay:  # decoupled (Loshchilov and Hutter 2019)
+            torch._foreach_mul_(self.parameters, 1 - lr * self.weight_decay)
+        self._apply(
+            [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters], lr
+        )
+
+    def _apply(self, grads: list[Tensor], lr: float) -> None:
+        raise NotImplementedError
+
+
+class Adam(Moments):
+    BETAS = (0.9, 0.999)
+
+    def _apply(self, grads: list[Tensor], lr: float) -> None:
         adam(
-            *(self._parameters, grads, self._means, self._squares, [], self._steps),
+            self.parameters,
+            grads,
+            exp_avgs=self.means,
+            exp_avg_sqs=self.squares,
+            max_exp_avg_sqs=[],
+            state_steps=self.steps,
             fused=True,
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self._lr,
+            beta1=self.BETAS[0],
+            beta2=self.BETAS[1],
+            lr=lr,
             weight_decay=0.0,
-            eps=self._settings.eps,
+            eps=self.eps,
             maximize=False,
         )
 
-    def _rmsprop(self, grads: list[Tensor]) -> None:
-        """DeepMind's form, with eps inside the root. PyTorch's adds it outside."""
-        if grads[0].is_cpu:  # PyTorch has no fused RMSProp, and would make seven passes
-            lr, eps = np.float32(self._lr), np.float32(self._settings.eps)
-            for tensors in zip(self._parameters, grads, self._means, self._squares, strict=True):
-                weights, grad, mean, square = map(_flat, tensors)
-                _rmsprop_in_one_pass(weights, grad, mean, square, lr, eps)
-        else:
-            self._rmsprop_on_any_device(grads)
 
-    def _rmsprop_on_any_device(self, grads: list[Tensor]) -> None:
-        torch._foreach_lerp_(self._means, grads, 1 - _RMSPROP_DECAY)
-        torch._foreach_mul_(self._squares, _RMSPROP_DECAY)
-        torch._foreach_addcmul_(self._squares, grads, grads, 1 - _RMSPROP_DECAY)
-        spreads = torch._foreach_addcmul(self._squares, self._means, self._means, -1)
-        torch._foreach_add_(spreads, self._settings.eps)
+class RMSProp(Moments):
+    """DeepMind's form, with eps inside the root. PyTorch's adds it outside."""
+
+    def _apply(self, grads: list[Tensor], lr: float) -> None:
+        if grads[0].is_cpu:  # PyTorch has no fused RMSProp, and would make seven passes
+            for tensors in zip(self.parameters, grads, self.means, self.squares, strict=True):
+                weights, grad, mean, square = map(flat, tensors)
+                _rmsprop_in_one_pass(
+                    weights, grad, mean, square, np.float32(lr), np.float32(self.eps)
+                )
+        else:
+            self._apply_on_any_device(grads, lr)
+
+    def _apply_on_any_device(self, grads: list[Tensor], lr: float) -> None:
+        torch._foreach_lerp_(self.means, grads, 1 - _RMSPROP_DECAY)
+        torch._foreach_mul_(self.squares, _RMSPROP_DECAY)
+        torch._foreach_addcmul_(self.squares, grads, grads, 1 - _RMSPROP_DECAY)
+        spreads = torch._foreach_addcmul(self.squares, self.means, self.means, -1)
+        torch._foreach_add_(spreads, self.eps)
         torch._foreach_sqrt_(spreads)
-        torch._foreach_addcdiv_(self._parameters, grads, spreads, -self._lr)
+        torch._foreach_addcdiv_(self.parameters, grads, spreads, -lr)
+
+
+BUILT_IN = {"adam": Adam, "rmsprop": RMSProp}
+
+
+def make_optimizer(parameters: list[Tensor], settings: config.Optimizer, lr: float) -> Optimizer:
+    keywords: dict[str, Any] = {"lr": lr}
+    keywords |= {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
+    ours = settings.kind in BUILT_IN
+    keywords |= {"eps": settings.eps} if ours else plugins.keywords(settings.kwargs)
+    with plugins.making("optimizer.kind", settings.kind):
+        optimizer = plugins.find("optimizer.kind", settings.kind, BUILT_IN)(parameters, **keywords)
+        if not all(hasattr(optimizer, name) for name in ("param_groups", "step", "state_dict")):
+            raise TypeError("it is no torch.optim.Optimizer")
+    return optimizer

@@ -4,17 +4,58 @@ import cv2
 import numpy as np
 import torch
 
-from agent.learning.network import QNetwork
+from agent.networks.q_network import QNetwork
+
+_LONGEST_HOLD = 100_000
 
 
 def q_values(network: QNetwork, stacks: np.ndarray) -> np.ndarray:
+    """An action that the environment does not allow has minus infinity."""
     with torch.no_grad():
-        return network.q_values(torch.from_numpy(stacks).to(network.support.device)).cpu().numpy()
+        given = torch.from_numpy(stacks).to(network.device)
+        q, allowed = network.q_values(given), network.allowed(given)
+        return (q if allowed is None else q.masked_fill(~allowed, -np.inf)).cpu().numpy()
 
 
 def epsilon_greedy(q: np.ndarray, epsilon: float, random: np.random.Generator) -> np.ndarray:
-    explores, actions = random.random(len(q)) < epsilon, random.integers(q.shape[1], size=len(q))
-    return np.where(explores, actions, q.argmax(1))
+    explores = random.random(len(q)) < epsilon
+    return np.where(explores, random_actions(q, random), q.argmax(1))
+
+
+def random_actions(q: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Uniform over the actions that are allowed."""
+    if not np.isneginf(q).any():
+        return random.integers(q.shape[1], size=len(q))
+    return np.where(np.isneginf(q), -1, random.random(q.shape)).argmax(1)
+
+
+class Explorer:
+    """Epsilon-greedy, with random actions held for random lengths (Dabney et al. 2021).
+
+    A walk of single random steps stays near its start. Held ones reach far, whatever the task.
+    """
+
+    def __init__(self, envs: int, hold: int, random: np.random.Generator) -> None:
+        self.random = random
+        self.held, self.left = np.zeros((2, envs), np.int64)
+        lengths = np.arange(1, min(hold, _LONGEST_HOLD) + 1)
+        chances = lengths**-2.0 / (lengths**-2.0).sum()
+        self._cumulative, self._mean_length = chances.cumsum()[:-1], float(chances @ lengths)
+        self.holds = hold > 1
+
+    def choose(self, q: np.ndarray, epsilon: float) -> np.ndarray:
+        if not self.holds:
+            return epsilon_greedy(q, epsilon, self.random)
+        # Fewer and longer excursions, so that epsilon stays the share of random steps.
+        chance = epsilon / (self._mean_length * (1 - epsilon) + epsilon)
+        self.left[np.isneginf(q[np.arange(len(q)), self.held])] = 0
+        starts = (self.left == 0) & (self.random.random(len(q)) < chance)
+        lengths = 1 + self._cumulative.searchsorted(self.random.random(len(q)))
+        self.held = np.where(starts, random_actions(q, self.random), self.held)
+        self.left = np.where(starts, lengths, self.left)
+        actions = np.where(self.left > 0, self.held, q.argmax(1))
+        self.left = np.maximum(self.left - 1, 0)
+        return actions
 
 
 def saliency(network: QNetwork, stack: np.ndarray) -> np.ndarray:
@@ -22,7 +63,7 @@ def saliency(network: QNetwork, stack: np.ndarray) -> np.ndarray:
 
     This is the first-order estimate of the blur test of Greydanus et al. 2018.
     """
-    pixels = torch.from_numpy(stack[None]).to(network.support.device).float().requires_grad_()
+    pixels = torch.from_numpy(stack[None]).to(network.device).float().requires_grad_()
     q = network.q_values(pixels)
     (gradient,) = torch.autograd.grad(2 * q.max() - q.mean(), pixels)
     sigma = stack.shape[-1] / 28

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 import zstandard
 
-from agent.jit import compiled
-from agent.state import as_bytes
+from agent.core.jit import compiled
+from agent.core.state import as_bytes
 
 BLOCK = 8  # consecutive frames of one emulator differ little, so they are compressed together
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agent.jit import compiled
+from agent.core.jit import compiled
+from agent.core.state import State
 from agent.memory import checks
 from agent.memory.samplers import Index, Normalize, check_normalize, stratify
-from agent.state import State
 
 
 @compiled

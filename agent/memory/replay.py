@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from agent import files
+from agent.core import files
+from agent.core.state import load_state, save_state
 from agent.memory import checks, rows, storage
 from agent.memory.frames import STORES, FrameStore, copy_frames, copy_stack_pairs
 from agent.memory.rank import Rank
 from agent.memory.samplers import Proportional, Uniform
-from agent.state import load_state, save_state
 
 FORMAT_VERSION = 1
 _KIND = "saved memory"
@@ -62,6 +62,7 @@ class Replay:
         self.capacity, self.envs = checks.count("capacity", capacity), checks.count("envs", envs)
         self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
         self.gamma, self.clip_rewards = checks.number("gamma", gamma, 1), bool(clip_rewards)
+        self.horizon = self.n_step  # may be lowered at any time: returns are summed when sampling
         self.blank = checks.blank_frame(frame_shape, dtype)
         self.frame_shape, self.dtype = self.blank.shape, self.blank.dtype
         if frames not in STORES:
@@ -187,6 +188,11 @@ class Replay:
     def nbytes(self) -> int:
         return self._ring.nbytes + self._store.nbytes + self._index.nbytes
 
+    @property
+    def packed_bytes(self) -> int:
+        """The part of `nbytes` that grows as a compressed memory fills."""
+        return getattr(self._store, "packed_bytes", 0)
+
     def column(self, env: int, ticks: range) -> Column:
         ring, slots = self._ring, self._column_slots(env, ticks)
         first, terminal = (ring.marks[slots] & mark > 0 for mark in (rows.FIRST, rows.TERMINAL))
@@ -272,7 +278,7 @@ class Replay:
         ring = self._ring
         traced = rows.trace_transitions(
             *(ring.marks, ring.actions, ring.rewards, ring.tick * self.envs, slots),
-            *(self.envs, self.stack, self.n_step, self.gamma, self.clip_rewards),
+            *(self.envs, self.stack, self.horizon, self.gamma, self.clip_rewards),
             *(batch.id, batch.action, batch.reward, batch.discount),
         )
         copy_stack_pairs(*self._store.locate(traced), batch.obs, batch.next_obs)

@@ -5,8 +5,8 @@ A row's id is `tick * envs + emulator`, and its slot is its id modulo the number
 
 import numpy as np
 
-from agent.jit import compiled
-from agent.state import State
+from agent.core.jit import compiled
+from agent.core.state import State
 
 FIRST, TERMINAL, OFFERED = 1, 2, 4
 

@@ -5,10 +5,10 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from agent.jit import compiled
+from agent.core.jit import compiled
+from agent.core.state import State
 from agent.memory import checks
 from agent.memory.sumtree import SumTree
-from agent.state import State
 
 Normalize = Literal["batch", "all"]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
+from agent.core.state import as_bytes, fill
 from agent.memory.frames import FrameStore, copy_frames
 from agent.memory.rows import Ring
-from agent.state import as_bytes, fill
 
 _CHUNK_BYTES = 2 << 20
 

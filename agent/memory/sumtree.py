@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agent.jit import compiled
+from agent.core.jit import compiled
 from agent.memory import checks
 
 _FAN = 8

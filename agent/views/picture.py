@@ -8,7 +8,7 @@ import pygame
 import pygame.freetype
 from matplotlib import get_data_path
 
-from agent.views.moment import Moment, Show
+from agent.views.frame_info import FrameInfo, Show
 
 Colour = tuple[int, int, int]
 BACK, CARD, MUTED, TEXT = (17, 19, 26), (32, 36, 48), (150, 158, 178), (236, 239, 246)
@@ -28,24 +28,24 @@ class Picture:
         self._font = pygame.freetype.Font(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf")
         self._font.origin = True
         self._values: deque[tuple[float, float]] = deque()  # seconds into the game, best Q-value
-        self._moment: Moment | None = None
+        self._info: FrameInfo | None = None
         self._panel: pygame.Surface | None = None
         self._heat: np.ndarray | None = None
 
-    def advance(self, moment: Moment) -> None:
-        if self._moment is None or moment.game != self._moment.game:
+    def advance(self, info: FrameInfo) -> None:
+        if self._info is None or info.game != self._info.game:
             self._values.clear()
         now = self._values[-1][0] if self._values else 0.0
-        now += len(moment.screens) / self.show.screens_per_second
-        self._values.append((now, float(moment.q.max())))
+        now += len(info.screens) / self.show.screens_per_second
+        self._values.append((now, float(info.q.max())))
         while self._values[0][0] < now - _HISTORY_SECONDS:
             self._values.popleft()
-        self._moment, self._panel, self._heat = moment, None, None
+        self._info, self._panel, self._heat = info, None, None
 
     def draw(self, screen: np.ndarray, footer: str = "", saliency: bool = False) -> pygame.Surface:
-        assert self._moment is not None
-        if saliency and self._moment.stack.ndim == 3:
-            screen = self._overlay(screen, self._moment)
+        assert self._info is not None
+        if saliency and self._info.stack.ndim == 3:
+            screen = self._overlay(screen, self._info)
         game = _scaled(screen, _WIDEST_SCREEN, _HEIGHT + 120)
         inner = max(_HEIGHT, game.get_height())
         size = (game.get_width() + _PANEL_WIDTH + 3 * _MARGIN, inner + 2 * _MARGIN)
@@ -53,48 +53,48 @@ class Picture:
         canvas = pygame.Surface((size[0] + size[0] % 2, size[1] + size[1] % 2))  # even, for H.264
         canvas.fill(BACK)
         canvas.blit(game, (_MARGIN, _MARGIN + (inner - game.get_height()) // 2))
-        self._panel = self._panel or self._draw_panel(self._moment)
+        self._panel = self._panel or self._draw_panel(self._info)
         canvas.blit(self._panel, (game.get_width() + 2 * _MARGIN, _MARGIN))
         if footer:
             self._text(canvas, footer, (_MARGIN, size[1] - 22), 15, MUTED)
         return canvas
 
-    def _overlay(self, screen: np.ndarray, moment: Moment) -> np.ndarray:
+    def _overlay(self, screen: np.ndarray, info: FrameInfo) -> np.ndarray:
         if self._heat is None:
-            self._heat = 0.75 * cv2.resize(moment.saliency(), screen.shape[1::-1])[..., None]
+            self._heat = 0.75 * cv2.resize(info.saliency(), screen.shape[1::-1])[..., None]
         blended: np.ndarray = 0.7 * screen * (1 - self._heat) + np.array(HEAT) * self._heat
         return blended.astype(np.uint8)
 
-    def _draw_panel(self, moment: Moment) -> pygame.Surface:
+    def _draw_panel(self, info: FrameInfo) -> pygame.Surface:
         panel = pygame.Surface((_PANEL_WIDTH, _HEIGHT))
         panel.fill(BACK)
         name = self.show.env.rpartition(":")[2]
         self._text(panel, name if len(name) < 23 else f"{name[:21]}…", (0, 22), 22, TEXT)
-        counter = f"game {moment.game + 1} of {self.show.games}"
+        counter = f"game {info.game + 1} of {self.show.games}"
         self._text(panel, counter, (_PANEL_WIDTH, 22), 15, MUTED, right=True)
-        self._text(panel, f"Score {moment.score:,.0f}", (0, 66), 30, CHOSEN)
-        if moment.lives:
-            self._text(panel, f"Lives {moment.lives}", (_PANEL_WIDTH, 66), 22, TEXT, right=True)
-        bars = min(len(moment.q), _MOST_BARS)
+        self._text(panel, f"Score {info.score:,.0f}", (0, 66), 30, CHOSEN)
+        if info.lives:
+            self._text(panel, f"Lives {info.lives}", (_PANEL_WIDTH, 66), 22, TEXT, right=True)
+        bars = min(len(info.q), _MOST_BARS)
         bars_height = min(bars * 30, 288)
         self._text(panel, "Q-value of each action", (0, 102), 15, MUTED)
-        self._draw_bars(panel.subsurface(0, 110, _PANEL_WIDTH, bars_height), moment, bars)
+        self._draw_bars(panel.subsurface(0, 110, _PANEL_WIDTH, bars_height), info, bars)
         top = 110 + bars_height + 28
         self._text(panel, f"Value over the last {_HISTORY_SECONDS} seconds", (0, top), 15, MUTED)
         self._draw_history(panel.subsurface(0, top + 8, _PANEL_WIDTH, 496 - top - 8))
-        order = ", oldest first" if moment.stack.ndim == 3 else ""
+        order = ", oldest first" if info.stack.ndim == 3 else ""
         self._text(panel, f"What the network sees{order}", (0, 522), 15, MUTED)
-        self._draw_input(panel.subsurface(0, 530, _PANEL_WIDTH, 100), moment.stack)
+        self._draw_input(panel.subsurface(0, 530, _PANEL_WIDTH, 100), info.stack)
         return panel
 
-    def _draw_bars(self, area: pygame.Surface, moment: Moment, count: int) -> None:
-        q, pitch = moment.q, area.get_height() // count
-        best = sorted(range(len(q)), key=lambda action: (action != moment.action, -q[action]))
+    def _draw_bars(self, area: pygame.Surface, info: FrameInfo, count: int) -> None:
+        q, pitch = info.q, area.get_height() // count
+        best = sorted(range(len(q)), key=lambda action: (action != info.action, -q[action]))
         # Q-values lie close together, so the bars show their differences.
         span = max(float(np.ptp(q)), 0.1 * float(np.abs(q).max()), 1e-6)
         size, left, width = min(pitch - 3, 15), 150, _PANEL_WIDTH - 150 - 66
         for row, action in enumerate(sorted(best[:count])):
-            chosen, top = action == moment.action, row * pitch
+            chosen, top = action == info.action, row * pitch
             baseline, colour = top + (pitch + size) // 2 - 2, CHOSEN if chosen else TEXT
             self._text(area, "▶" if chosen else "", (0, baseline), size, CHOSEN)
             self._text(area, self.show.actions[action][:14], (18, baseline), size, colour)

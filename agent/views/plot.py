@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
-from agent import files
+from agent.core import files
 from agent.memory import Replay
 from agent.memory.samplers import Uniform
 from agent.views import charts

@@ -10,7 +10,7 @@ import numpy as np
 import pygame
 from PIL import Image
 
-from agent.views.moment import Moment
+from agent.views.frame_info import FrameInfo
 from agent.views.picture import Picture
 
 _GIF_RATE = 20  # GIF counts in hundredths of a second, and browsers slow down short delays
@@ -28,8 +28,8 @@ class Video:
         self._palette: Image.Image | None = None
         self._screens = self._frames = 0
 
-    def record(self, moment: Moment) -> None:
-        for screen in moment.screens:
+    def record(self, info: FrameInfo) -> None:
+        for screen in info.screens:
             now = Fraction(self._screens, self._screen_rate)
             self._screens += 1
             if now * self._rate >= self._frames and now < (self._seconds or np.inf):

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import pygame
 
-from agent.errors import UserError
-from agent.views.moment import NO_DISPLAY, Moment
+from agent.core.errors import UserError
+from agent.views.frame_info import NO_DISPLAY, FrameInfo
 from agent.views.picture import Picture
 
 _SPEEDS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16)
@@ -34,10 +34,10 @@ class Window:
         self._due = self._drawn_at = 0.0
         self._pixels = True
 
-    def present(self, moment: Moment) -> bool:
+    def present(self, frame: FrameInfo) -> bool:
         """Show one agent step at the chosen speed. False once the user has quit."""
-        self._stepping, self._pixels = False, moment.stack.ndim == 3
-        for screen in moment.screens:
+        self._stepping, self._pixels = False, frame.stack.ndim == 3
+        for screen in frame.screens:
             self._read_keys()
             period = 1 / (self._picture.show.screens_per_second * _SPEEDS[self._speed])
             # A fixed timetable absorbs the time between steps, but never races to catch up.
@@ -46,7 +46,7 @@ class Window:
             if _SPEEDS[self._speed] <= 1 or time.monotonic() - self._drawn_at >= _REFRESH_SECONDS:
                 self._draw(screen)
         while self._paused and not (self._stepping or self._closed or self._stop()):
-            self._draw(moment.screens[-1])
+            self._draw(frame.screens[-1])
             time.sleep(2 * _REFRESH_SECONDS)
             self._read_keys()
         return not self._closed

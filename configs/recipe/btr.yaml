@@ -1,5 +1,6 @@
 # @package _global_
 # Beyond The Rainbow (Clark et al. 2025); wants a GPU
+recipe: btr
 steps: 50_000_000
 envs: 64
 sticky: 0.25

@@ -1,6 +1,7 @@
 # @package _global_
 # data-efficient Rainbow, for Atari 100k (van Hasselt et al. 2019)
 defaults: [rainbow, _self_]
+recipe: data_efficient
 steps: 100_000
 envs: 1
 warmup: 1600

@@ -1,5 +1,6 @@
 # @package _global_
 # DQN (Mnih et al. 2015)
+recipe: nature
 steps: 50_000_000
 envs: 4
 warmup: 50_000

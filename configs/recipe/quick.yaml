@@ -1,5 +1,6 @@
 # @package _global_
 # the default for pixels: real skill in minutes on a CPU
+recipe: quick
 steps: 1_000_000
 envs: 16
 warmup: 4000
@@ -8,7 +9,7 @@ batch_size: 64
 n_step: 3
 update_every: 16
 target_every: 50
-average: 0.005
+ema: 0.005
 log_every: 5000
 game: {height: 42, width: 40}  # whole ratios of the screen, which resize fastest
 network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}

@@ -1,5 +1,6 @@
 # @package _global_
 # Rainbow (Hessel et al. 2018)
+recipe: rainbow
 steps: 50_000_000
 envs: 4
 warmup: 20_000

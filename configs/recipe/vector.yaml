@@ -1,5 +1,6 @@
 # @package _global_
 # the default for observations that are not images, such as CartPole-v1
+recipe: vector
 steps: 100_000
 envs: 8
 warmup: 1000
@@ -9,7 +10,7 @@ n_step: 5
 clip_rewards: false
 update_every: 8
 target_every: 50
-average: 0.005
+ema: 0.005
 log_every: 1000
 game: {stack: 1}
 network: {trunk: mlp, hidden: 128, layer_norm: true, dueling: true, streams: shared}

@@ -8,7 +8,7 @@ from agent.envs import catalog, observations
 from agent.envs.atari import GAMES, AtariGame
 from agent.envs.emulator import Emulator
 from agent.envs.spec import EnvSpec
-from agent.errors import UserError
+from agent.core.errors import UserError
 
 
 @pytest.mark.parametrize("name", ["Breakout", "Pong", "SpaceInvaders"])

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agent.errors import UserError
+from agent.core.errors import UserError
 from agent.exchange import csv_file
 from agent.exchange.experience import Header
 

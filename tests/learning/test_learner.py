@@ -4,12 +4,12 @@ import torch
 from torch.testing import assert_close
 
 from agent import compose, config
-from agent.errors import RunError
+from agent.core.errors import RunError
 from agent.learning import policy
 from agent.learning.learner import Learner
-from agent.learning.network import NoisyLinear, QNetwork
+from agent.networks.q_network import NoisyLinear, QNetwork
 from agent.learning.optimizers import Optimizer
-from agent.learning.trunks import Floats, make_trunk
+from agent.networks.trunks import Floats, make_trunk
 from agent.memory import Replay
 
 CPU = torch.device("cpu")

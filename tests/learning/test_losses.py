@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from agent import config
 from agent.learning import losses
-from agent.learning.network import QNetwork
+from agent.networks.q_network import QNetwork
 from agent.learning.objective import Objective, Transitions
 
 ATOMS = tensor([-1.0, 0.0, 1.0])

@@ -1,0 +1,121 @@
+"""Settings -> objects that need no torch: the environment's spec and the memories."""
+
+import math
+
+import numpy as np
+
+from agent import config
+from agent.core import machine
+from agent.core.errors import UserError
+from agent.envs import catalog
+from agent.envs.spaces import Wishes
+from agent.envs.spec import EnvInfo, EnvSpec
+from agent.exchange.experience import NOTES, Header
+from agent.memory import Batch, Proportional, Rank, Replay, Uniform
+
+_ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
+_MOST_RAW = 10**9  # past this, compression is worth its few percent of time
+_COMPRESSION = 6  # assumed ratio; docs/memory.md has measured ones
+
+
+def env_spec(settings: config.Train, info: EnvInfo | None) -> EnvSpec:
+    return EnvSpec(
+        settings.env,
+        settings.env_kwargs,
+        settings.wrappers,
+        sticky=settings.sticky,
+        layout=info.layout if info else None,
+        **settings.game.model_dump(exclude={"stack"}),
+    )
+
+
+def probe(settings: config.Train) -> EnvInfo:
+    return catalog.probe(env_spec(settings, None), Wishes(**settings.observation.model_dump()))
+
+
+def blank_frame(settings: config.Train, info: EnvInfo) -> np.ndarray:
+    return info.layout.blank_frame(settings.game.height, settings.game.width)
+
+
+def header(settings: config.Train, info: EnvInfo) -> Header:
+    return Header(info.name, info.actions, blank_frame(settings, info))
+
+
+def row_bytes(settings: config.Train, info: EnvInfo) -> dict[str, int]:
+    """What a row is expected to take in each store."""
+    frame = blank_frame(settings, info).nbytes
+    packed = frame if info.kind == "vector" else frame // _COMPRESSION
+    return {"raw": frame + _ROW_OVERHEAD, "compressed": packed + _ROW_OVERHEAD}
+
+
+def choose_store(settings: config.Train, info: EnvInfo) -> tuple[str, str]:
+    """The frame store and a line for the log. Refuses a capacity that cannot fit."""
+    capacity, per_row = settings.memory.capacity, row_bytes(settings, info)
+    room = machine.usable_ram()
+    store: str = settings.memory.frames
+    if store == "auto":
+        share = min(settings.cores / machine.usable_cores(), 1) if settings.cores else 1
+        easily = capacity * per_row["raw"] <= min(share * room / 2, _MOST_RAW)
+        store = "raw" if easily or info.kind == "vector" else "compressed"
+    need, free = (machine.format_bytes(size) for size in (capacity * per_row[store], room))
+    if capacity * per_row[store] > room:
+        other = " or set memory.frames=compressed" * (per_row["compressed"] < per_row[store])
+        raise UserError(
+            f"memory.capacity={capacity:,} needs about {need} of RAM with {store} frames, and "
+            f"{free} is free. Lower it to {room // per_row[store]:,} or less{other}."
+        )
+    return store, f"Memory: {capacity:,} rows, {store} frames, about {need} of {free} free RAM."
+
+
+def training_memory(settings: config.Train, info: EnvInfo, frames: str) -> Replay:
+    wanted = settings.memory
+    samplers: dict[str, Uniform | Proportional | Rank] = {
+        "uniform": Uniform(),
+        "proportional": Proportional(wanted.alpha, normalize=wanted.normalize),
+        "rank": Rank(wanted.alpha, wanted.normalize),
+    }
+    return _memory(settings, info, wanted.capacity, settings.envs, frames, samplers[wanted.sampler])
+
+
+def validation_pool(settings: config.Train, info: EnvInfo) -> Replay:
+    return _memory(settings, info, settings.eval.pool, 1, smallest_store(info), Uniform())
+
+
+def smallest_store(info: EnvInfo) -> str:
+    return "raw" if info.kind == "vector" else "compressed"
+
+
+def spread_over(memory: Replay, most: int) -> Batch:
+    """Evenly spaced transitions: no random draw, and no repeats to pass for evidence."""
+    ids = memory.ids()
+    return memory.get(ids[:: math.ceil(len(ids) / most)])
+
+
+def stacker(settings: config.Train, info: EnvInfo, envs: int) -> Replay:
+    """A memory just long enough to stack frames for acting."""
+    return _memory(settings, info, 1, envs, "raw", Uniform())
+
+
+def _memory(
+    settings: config.Train,
+    info: EnvInfo,
+    capacity: int,
+    envs: int,
+    frames: str,
+    sampler: Uniform | Proportional | Rank,
+) -> Replay:
+    blank = blank_frame(settings, info)
+    return Replay(
+        capacity,
+        blank.shape,
+        blank.dtype,
+        envs=envs,
+        stack=settings.game.stack,
+        n_step=settings.longest_n_step,
+        gamma=settings.gamma,
+        frames=frames,
+        clip_rewards=settings.clip_rewards,
+        seed=settings.seed,
+        sampler=sampler,
+        notes=len(NOTES),
+    )

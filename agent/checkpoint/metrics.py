@@ -1,0 +1,64 @@
+"""Reading metrics.jsonl, which people and crashes may have edited."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
+LINES, BOARD = "metrics.jsonl", "tensorboard"
+Record = dict[str, Any]
+
+
+def read(run: Path, warn: bool = True) -> Iterator[Record]:
+    """The records. Lines that hold none are passed over, with one warning."""
+    if not (run / LINES).exists():
+        return
+    foreign = []
+    with (run / LINES).open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if record := _record(line):
+                yield record
+            elif line.strip() and line.endswith(b"\n"):  # the last may still be on its way
+                foreign.append(number)
+    if foreign and warn:
+        more = f", as are {len(foreign) - 1} more" * (len(foreign) > 1)
+        log.warning(
+            "Warning: %s, line %d, is no record and is skipped%s.", run / LINES, foreign[0], more
+        )
+
+
+def _record(line: bytes) -> Record | None:
+    try:
+        record: Record = json.loads(line)
+        whole = isinstance(record["kind"], str) and 0 <= record["step"] < 2**63
+        figure = {"episode": "score", "eval": "mean"}.get(record["kind"], "step")
+        return record if whole and isinstance(record[figure], int | float) else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def ending(run: Path) -> Record:
+    """The record that ends the run's latest start; empty if it is going on, or was killed."""
+    last: Record = {}
+    for last in read(run, warn=False):  # noqa: B007
+        pass
+    return last if last.get("kind") == "end" else {}
+
+
+def reached_limit(run: Path) -> bool:
+    end = ending(run)
+    return bool(end.get("finished")) and end.get("ended_by") != "minutes"
+
+
+def comes_after(line: bytes, step: int) -> bool:
+    """Whether a snapshot at `step` knows nothing of this line."""
+    record = _record(line)
+    return record is not None and (record["step"] > step or record["kind"] == "end")
+
+
+def was_cut(evaluation: Record) -> bool:
+    """Whether `patience` may have changed its score. Version 1 did not tell cuts from limits."""
+    cut = evaluation.get("cut", evaluation.get("cut_short"))
+    return bool(cut and evaluation.get("protocol", {}).get("patience"))

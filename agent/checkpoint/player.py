@@ -1,0 +1,88 @@
+"""The object that `agent.load` returns."""
+
+import dataclasses
+import sys
+import warnings
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from agent import config
+from agent.checkpoint import build, snapshots, trust, weights
+from agent.config.keys import Values
+from agent.core.errors import UserError
+from agent.envs import gym
+from agent.learning import policy
+
+
+class Player:
+    """Plays greedily. Call `reset` at the start of each episode, then `act` once per agent step."""
+
+    def __init__(self, snapshot: snapshots.Snapshot, device: str, named: Values) -> None:
+        trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, named)
+        self._folder, self._named = snapshot.folder, named
+        self._settings, self._info = snapshot.settings, snapshot.info
+        self._network = weights.load_network(snapshot, device)
+        self._stacker = build.stacker(self._settings, self._info, envs=1)
+        self._q: np.ndarray | None = None
+        self._checked_env = False
+
+    def reset(self) -> None:
+        self._stacker.clear()
+        self._q = None
+
+    def act(self, observation: Any, info: dict[str, Any] | None = None) -> int:
+        """The action for the environment's own observation. `info` may hold its action mask."""
+        game, mask = self._settings.game, (info or {}).get("action_mask")
+        try:
+            frame = self._info.layout.to_frame(observation, game.height, game.width, mask)
+        except (ValueError, KeyError, IndexError, TypeError) as error:
+            hint = "make_env() gives an environment that fits"
+            raise UserError(f"This agent cannot read the observation: {error}. {hint}.") from None
+        self._say_what_is_missing(mask)
+        self._stacker.add(frame[None], [0], [0], [False], [False])
+        self._q = q = policy.q_values(self._network, self._stacker.current())[0]
+        return self._info.first_action + int(q.argmax())
+
+    def q_values(self) -> np.ndarray:
+        """Of the last `act`, one for each action."""
+        if self._q is None:
+            raise UserError("There are no Q-values yet. Call act first.")
+        return self._q
+
+    def make_env(self, **keywords: Any) -> gymnasium.Env[Any, Any]:
+        """An environment in which `act` sees just what training saw."""
+        settings = self._settings
+        imported = {"env": settings.env} if settings.env.partition(":")[0] in sys.modules else {}
+        trust.require_named(self._folder, settings, trust.ENVIRONMENT, self._named | imported)
+        self._checked_env = self._info.kind == "atari"
+        spec = build.env_spec(settings, self._info)
+        if self._info.kind == "atari" and "repeat_action_probability" in keywords:
+            spec = dataclasses.replace(spec, sticky=keywords.pop("repeat_action_probability"))
+        return gym.wrap(gym.make_bare(spec, **keywords), spec.wrappers)
+
+    def _say_what_is_missing(self, mask: Any) -> None:
+        checked, self._checked_env = self._checked_env, True
+        settings, is_atari = self._settings, self._info.kind == "atari"
+        differences = {
+            "the maximum of each step's last two screens": is_atari and settings.game.max_pool,
+            "no sticky actions": is_atari and not settings.sticky,
+        }
+        if checked:
+            return
+        if self._info.layout.mask and mask is None:
+            warnings.warn(
+                "This agent obeys action masks. Call act(observation, info).", stacklevel=3
+            )
+        elif trained_with := [text for text, applies in differences.items() if applies]:
+            warnings.warn(
+                f"This agent was trained with {' and '.join(trained_with)}, unlike a stock ALE "
+                "environment, where it may play worse. make_env() gives what it was trained on.",
+                stacklevel=3,
+            )
+
+
+def load_player(keys: Values, device: str) -> Player:
+    asked = config.validate(config.Eval, keys | {"device": device})
+    return Player(snapshots.find(asked.checkpoint, "checkpoint"), device, config.values(asked))

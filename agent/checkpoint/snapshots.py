@@ -1,0 +1,261 @@
+"""Snapshots on disk: saving them, opening the newest good one, and keeping only so many."""
+
+import json
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent import config
+from agent.checkpoint import archive, build, migrations
+from agent.core import files
+from agent.core.errors import DamagedError, UserError, suggest
+from agent.core.state import State, load_state, save_state
+from agent.envs.layout import Layout
+from agent.envs.spec import EnvInfo
+from agent.exchange.experience import Experience
+from agent.memory import Replay
+
+log = logging.getLogger(__name__)
+
+KIND, FORMAT_VERSION = "snapshot", 2
+WEIGHTS, STATE, MEMORY, VALIDATION = "weights.safetensors", "state.zst", "memory", "validation"
+BEST, AGES, RECORD = "best", "ages", "run.json"
+RUNS = Path("checkpoints")
+_NAME = re.compile(r"step-(\d{9,})")
+_ATTEMPTS = 50  # to read a snapshot before its trainer prunes it
+Result = TypeVar("Result")
+
+
+def save(
+    folder: Path,
+    manifest: State,
+    weights: bytes,
+    state: State | None = None,
+    experience: Experience | None = None,
+) -> None:
+    """Without `state` and `experience` it holds weights only: enough to play, not to resume."""
+    manifest = {"format_version": FORMAT_VERSION, "kind": KIND} | manifest
+    if experience:
+        memory = experience.training
+        sizes = {"size": len(memory), "capacity": memory.capacity, "bytes": memory.nbytes}
+        manifest |= {"memory": sizes, "validation": len(experience.validation)}
+    with files.sealed_folder(folder, manifest) as scratch:
+        (scratch / WEIGHTS).write_bytes(weights)
+        if state and experience:
+            save_state(scratch / STATE, state)
+            experience.training.save(scratch / MEMORY)
+            experience.validation.save(scratch / VALIDATION)
+
+
+@dataclass
+class Snapshot:
+    folder: Path
+    manifest: dict[str, Any]
+    weights: bytes  # read at once, since a trainer may prune the folder
+
+    @classmethod
+    def open(cls, folder: Path, whole: bool = False) -> "Snapshot":
+        """Check the weights, or with `whole` every file."""
+        if folder.is_file():
+            with archive.unpacked(folder, (files.MANIFEST, WEIGHTS)) as scratch:
+                opened = cls.open(scratch)
+            return cls(folder, opened.manifest, opened.weights)
+        manifest = files.read_manifest(folder, KIND, FORMAT_VERSION, None if whole else [WEIGHTS])
+        return cls(folder, manifest, (folder / WEIGHTS).read_bytes())
+
+    def save_as_archive(self, path: Path) -> None:
+        """The agent alone, without the places on the trainer's machine that the run names."""
+        dropped = ("files", "checksum", "memory", "validation", "launch", "given")
+        manifest = {name: value for name, value in self.manifest.items() if name not in dropped}
+        places = ("run", "resume", "init", "config_dir", "memory.load", "memory.sqlite")
+        manifest["config"] = self.values | dict.fromkeys(places)
+        with archive.packing(path) as scratch:
+            save(scratch, manifest, self.weights)
+
+    @property
+    def step(self) -> int:
+        return int(self.manifest["step"])
+
+    @cached_property
+    def settings(self) -> config.Train:
+        stored = migrations.config_values(self.manifest["config"], self.overrides)
+        return config.validate(config.Train, stored)
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return config.flatten(self.manifest.get("given", {}))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return config.values(self.settings)
+
+    @cached_property
+    def info(self) -> EnvInfo:
+        stored = self.manifest["env_info"]
+        return EnvInfo(
+            **stored | {"layout": Layout.from_state(migrations.layout(stored["layout"]))}
+        )
+
+    @property
+    def run_folder(self) -> Path | None:
+        """The folder around this snapshot, unless the snapshot was copied out of its run."""
+        parent = self.folder.parent if self.folder.name else self.folder.resolve().parent
+        return parent if read_record(parent).get("id") == self.manifest["run_id"] else None
+
+    @property
+    def continues_in(self) -> Path | None:
+        """The run's folder, if this is that run's newest good snapshot."""
+        home = self.run_folder
+        for other in in_run(home) if home else []:
+            if other.samefile(self.folder):
+                return home
+            try:
+                Snapshot.open(other, whole=True)
+            except DamagedError:
+                continue
+            break
+        return None
+
+    def require_state(self) -> None:
+        if STATE not in self.manifest["files"]:
+            raise UserError(
+                f"{self.folder} holds weights only, with no memory. Name a run or one of its "
+                "step-... folders, or start a new run from these weights with init=."
+            )
+
+    def state(self) -> State:
+        self.require_state()
+        return migrations.state(load_state(self.folder / STATE))
+
+    def experience(self, frames: str | None = None) -> Experience:
+        self.require_state()
+        return Experience(
+            build.header(self.settings, self.info),
+            Replay.load(self.folder / MEMORY, frames or build.smallest_store(self.info)),
+            Replay.load(self.folder / VALIDATION),
+        )
+
+
+def read_record(run: Path) -> dict[str, Any]:
+    """A run's run.json; empty if there is none that can be read."""
+    try:
+        return dict(json.loads((run / RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def name_for(step: int) -> str:
+    return f"step-{step:09d}"
+
+
+def in_run(run: Path) -> list[Path]:
+    """A run's snapshot folders, newest first."""
+    found = [path for path in run.glob("step-*") if _NAME.fullmatch(path.name) and path.is_dir()]
+    return sorted(found, key=step_of, reverse=True)
+
+
+def step_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("step-"))
+
+
+def find(text: str, key: str, whole: bool = False) -> Snapshot:
+    """Open what the user named: a run, a snapshot, a .zip, `latest` or a shipped agent."""
+    folder = locate(text, key)
+    for _ in range(_ATTEMPTS):
+        before = in_run(folder)
+        try:
+            return _newest_good(folder, text, key, whole)
+        except (DamagedError, FileNotFoundError):
+            if in_run(folder) == before:
+                raise
+    return _newest_good(folder, text, key, whole)
+
+
+def read_whole(text: str, key: str, read: Callable[[Snapshot], Result]) -> Result:
+    """`read` of the checked snapshot, or of a newer one if its trainer prunes it meanwhile."""
+    for _ in range(_ATTEMPTS):
+        snapshot = find(text, key, whole=True)
+        try:
+            return read(snapshot)
+        except (UserError, OSError):
+            if snapshot.folder.exists():
+                raise
+    raise UserError(f"{key}={text}: its snapshots are pruned too fast. Raise snapshot.keep.")
+
+
+def _newest_good(folder: Path, text: str, key: str, whole: bool) -> Snapshot:
+    if folder.is_file():
+        return Snapshot.open(folder)
+    candidates = in_run(folder)
+    if not candidates:
+        if (folder / RECORD).exists():
+            raise UserError(f"{key}={text}: this run has saved no snapshot yet.")
+        if not any((folder / name).exists() for name in (files.MANIFEST, WEIGHTS)):
+            raise UserError(f"{key}={text} is neither a run nor a snapshot.")
+        return Snapshot.open(folder, whole)
+    for candidate in candidates[:-1]:
+        try:
+            return Snapshot.open(candidate, whole)
+        except DamagedError as error:
+            if not candidate.exists():
+                raise
+            log.warning("Warning: %s Trying the snapshot before it.", error)
+    try:
+        return Snapshot.open(candidates[-1], whole)
+    except DamagedError as error:
+        raise DamagedError(f"{error} No good snapshot is left in {folder}.") from None
+
+
+def locate(text: str, key: str) -> Path:
+    if text == "latest":
+        return _latest_run(key)
+    shipped = files.shipped("checkpoints") / "pretrained"
+    agents = {f"pretrained/{path.name}".lower(): path for path in shipped.glob("*")}
+    if (folder := files.user_path(text)).is_dir() or archive.is_archive(folder):
+        return folder
+    if folder.as_posix().lower() in agents:
+        return agents[folder.as_posix().lower()]
+    names = [f"pretrained/{path.name}" for path in agents.values()]
+    names += [str(path.parent) for path in RUNS.glob(f"*/{RECORD}")]
+    raise UserError(f"{key}={text}: there is no such folder or .zip.{suggest(text, names)}")
+
+
+def _latest_run(key: str) -> Path:
+    saved = [path.parent for path in RUNS.rglob(RECORD) if in_run(path.parent)]
+    if not saved:
+        raise UserError(
+            f"{key}=latest: there is no run with a snapshot under ./{RUNS}. Train one, name a "
+            "folder, or watch a shipped agent with eval checkpoint=pretrained/Pong"
+        )
+    return max(saved, key=_saved_at)
+
+
+def _saved_at(run: Path) -> int:
+    try:
+        return in_run(run)[0].stat().st_mtime_ns
+    except (FileNotFoundError, IndexError):  # its trainer is saving and pruning right now
+        return run.stat().st_mtime_ns
+
+
+def set_aside_after(run: Path, step: int) -> None:
+    """Rename the damaged snapshots that a resume went back past. They are never deleted."""
+    for folder in in_run(run):
+        if step_of(folder) > step:
+            names = (run / f"damaged-{folder.name}-{number}" for number in count(1))
+            aside = files.rename(folder, next(name for name in names if not name.exists()))
+            log.warning("The damaged snapshot is kept as %s.", aside)
+
+
+def ages(run: Path) -> list[Path]:
+    """The run's earlier weights, youngest first."""
+    return sorted(path for path in (run / AGES).glob("*") if path.name.isdigit())
+
+
+def prune(run: Path, keep: int) -> None:
+    for folder in in_run(run)[keep:]:
+        files.remove_folder(folder)

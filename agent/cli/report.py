@@ -1,0 +1,24 @@
+"""`report`: the runs of a study, side by side."""
+
+from agent import config
+from agent.cli.result import Result
+from agent.config.overrides import read_command
+from agent.core import files
+from agent.run import aggregate, study
+from agent.views import report
+
+
+def run(argv: list[str]) -> Result:
+    asked = read_command(config.Report, argv)
+    path = files.output_path(asked.to, "to", (".html",)) if asked.to else None
+    runs = files.user_path(asked.runs)
+    summary = study.summarise(runs)
+    text = report.text(summary)
+    if path:
+        files.write_text(path, report.page(summary, runs.resolve().name))
+        text += f"\nWrote {path}"
+    # Configurations are never pooled: the top level repeats the one with the most runs.
+    main = next(iter(summary["configurations"]), {"games": {}, "overall": aggregate.overall([])})
+    return Result(
+        {"games": main["games"], "overall": main["overall"], **summary}, text, asked.as_json
+    )

@@ -1,0 +1,83 @@
+"""The keys of the commands other than `train`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from agent.config.fields import (
+    Chance,
+    Code,
+    Codes,
+    Command,
+    Count,
+    Device,
+    Episodes,
+    Positive,
+    Section,
+    Size,
+    Text,
+    key,
+    section,
+)
+
+_CHECKPOINT = "a run, a snapshot, a `.zip` or a shipped agent"
+_ALLOWS = "repeat it to allow your own code"
+
+
+class OwnTrunk(Section):
+    trunk: Code | None = key(None, _ALLOWS)
+
+
+class OwnObjective(Section):
+    kind: Code | None = key(None, _ALLOWS)
+
+
+class OpensAgent(Command):
+    checkpoint: Text = key("latest", _CHECKPOINT)
+    env: Text | None = key(None, _ALLOWS)
+    wrappers: Codes = key([], _ALLOWS)
+    network: OwnTrunk = section(OwnTrunk)
+    loss: OwnObjective = section(OwnObjective)
+
+
+class Eval(OpensAgent):
+    episodes: Episodes | None = key(None, "10, or 1 with `video`")
+    seed: Count = key(0, "decides the episodes")
+    sticky: Chance | None = key(None, "by default the run's")
+    epsilon: Chance | None = key(None, "by default the run's `eval.epsilon`")
+    patience: Count | None = key(None, "by default the run's `eval.patience`")
+    device: Device = key("auto", "where the network runs")
+    watch: bool | None = key(None, "a window; on a desktop, on unless `json` or `video` is given")
+    video: Text | None = key(None, "an `.mp4` or `.gif` to write or replace")
+    video_seconds: Positive | None = key(None, "record only the first seconds")
+
+
+class Play(OpensAgent):
+    checkpoint: Text | None = key(None, "an agent to play beside")  # type: ignore[assignment]
+    env: Text | None = key(None, "the game; by default the agent's")
+    seed: Count = key(0, "decides the episodes")
+
+
+class Reel(OpensAgent):
+    to: Text = key(..., "an `.mp4` or `.gif` to write or replace")
+    ages: Annotated[Size, Field(le=8)] = key(4, "how many ages stand side by side")
+    seconds: Annotated[Positive, Field(le=1800)] = key(30, "the video's greatest length")
+    seed: Count = key(0, "decides the episode")
+
+
+class Inspect(Command):
+    checkpoint: Text = key("latest", f"{_CHECKPOINT}; or a `.sqlite`")
+    plot: Text | None = key(None, "a `.png`, `.svg` or `.pdf` of the run and its memory")
+
+
+class Export(OpensAgent):
+    to: Text = key(..., "the memory as `.sqlite` or `.csv`; the agent as `.zip` or `.onnx`")
+    overwrite: bool = key(False, "replace a file that exists")
+
+
+class Runs(Command):
+    runs: Text = key("checkpoints", "the folder to search")
+
+
+class Report(Runs):
+    to: Text | None = key(None, "an `.html` page, or the table as `.csv`")

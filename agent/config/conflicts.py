@@ -1,0 +1,82 @@
+"""Keys that cannot go together, and keys that have no effect."""
+
+from agent.config.keys import Values, check_key, values
+from agent.config.schema import Train
+from agent.core.errors import UserError, suggest
+
+_SCREEN_TRUNKS = ("motion", "nature", "data_efficient", "impala")
+BUILT_IN = {
+    "network.trunk": (*_SCREEN_TRUNKS, "board", "mlp"),
+    "loss.kind": ("scalar", "histogram", "categorical", "quantile"),
+    "optimizer.kind": ("adam", "rmsprop"),
+    "learner": (),
+}
+
+
+def refuse(settings: Train, kind: str, overrides: Values) -> None:
+    flat = values(settings)
+    for key, names in BUILT_IN.items():
+        if (name := flat[key]) and name not in names and ":" not in name:
+            choices = f"Choose from {', '.join(names)}, or name" if names else "Name"
+            raise UserError(
+                f"Unknown {key}={name}.{suggest(name, names)} {choices} your own module:Class."
+            )
+    network, loss, memory = settings.network, settings.loss, settings.memory
+    trunk, screens = network.trunk, kind in ("atari", "image")
+    refusals = {
+        f"network.trunk={trunk} needs images, and {settings.env} has none. "
+        "Use network.trunk=mlp.": trunk in _SCREEN_TRUNKS and not screens,
+        f"network.trunk={trunk} needs vectors or boards, but {settings.env} has images. "
+        "Use recipe=quick.": trunk in ("mlp", "board") and screens,
+        "loss.munchausen cannot go with loss.double: its target picks no single next action.": (
+            loss.munchausen and loss.double
+        ),
+        "loss.munchausen cannot go with loss.kind=categorical. Use scalar or quantile.": (
+            loss.munchausen and loss.kind == "categorical"
+        ),
+        "loss.munchausen already widens the action gap. Set loss.action_gap=0.": (
+            loss.munchausen and loss.action_gap
+        ),
+        "network.shared_bias needs loss.kind=scalar, and neither network.dueling nor "
+        "network.noisy. Set network.shared_bias=false.": network.shared_bias
+        and (loss.kind != "scalar" or network.dueling or network.noisy),
+        "network.layers above 1 would join the dueling streams. Set network.streams=shared.": (
+            network.layers > 1 and network.dueling and network.streams == "separate"
+        ),
+        f"loss.low={loss.low} must be below loss.high={loss.high}.": loss.low >= loss.high,
+        f"warmup={settings.warmup} is more than memory.capacity={memory.capacity} can hold.": (
+            "warmup" in overrides and settings.warmup > memory.capacity
+        ),
+        "updates= learns from a loaded memory alone. Give memory.load= too.": (
+            settings.updates and not memory.load
+        ),
+    }
+    for name, schedule in settings.schedule:
+        endless = not (schedule.steps or settings.limit or settings.minutes)
+        message = f"schedule.{name}.steps is needed, since this run has no limit to follow."
+        refusals[message] = schedule.end is not None and endless
+    for message, applies in refusals.items():
+        if applies:
+            raise UserError(message)
+
+
+def without_effect(settings: Train, kind: str, overrides: Values) -> list[str]:
+    """A sentence for each of the user's keys that changes nothing."""
+    flat, found = values(settings), []
+    for name in overrides:
+        section, _, last = name.rpartition(".")
+        only = check_key(Train, name).only
+        if only and not only.holds(settings, kind):
+            found.append(f"{name} has no effect: it applies only {only.text}.")
+        elif section == "beta" and settings.memory.sampler == "uniform":
+            found.append(f"{name} has no effect: it applies only with a prioritized sampler.")
+        elif section.startswith("schedule.") and last != "end" and flat[f"{section}.end"] is None:
+            found.append(f"{name} has no effect without {section}.end.")
+        elif name.startswith("learner_kwargs.") and not settings.learner:
+            found.append(f"{name} has no effect without learner.")
+        elif (part := _PART_OF.get(name.partition(".kwargs.")[0])) and ":" not in flat[part]:
+            found.append(f"{name} has no effect: it applies only with your own {part}.")
+    return found
+
+
+_PART_OF = {"network": "network.trunk", "loss": "loss.kind", "optimizer": "optimizer.kind"}

@@ -1,0 +1,267 @@
+"""The keys of `train`. Recipes override these defaults.
+
+Stored configurations are read with them too, so a new key's default must keep the old behaviour,
+or else `checkpoint/migrations.py` must supply the value that does.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from agent.config.fields import (
+    Amount,
+    Chance,
+    Code,
+    Codes,
+    Command,
+    Count,
+    Device,
+    Episodes,
+    Keywords,
+    Only,
+    Positive,
+    Role,
+    Section,
+    Size,
+    Text,
+    Texts,
+    key,
+    section,
+)
+
+OPERATIONAL, FIXED, INHERITED, SHAPE = Role.OPERATIONAL, Role.FIXED, Role.INHERITED, Role.SHAPE
+Side = Annotated[Size, Field(le=1024)]
+Horizon = Annotated[Size, Field(le=1000)]
+
+_ATARI = Only("on Atari", lambda _, kind: kind == "atari")
+_SCREENS = Only("on screens", lambda _, kind: kind in ("atari", "image"))
+_DUELING = Only("with network.dueling", lambda s, _: s.network.dueling)
+_NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
+_MOTION = Only("with network.trunk=motion", lambda s, _: s.network.trunk == "motion")
+_BINS = Only(
+    "with loss.kind=histogram or categorical",
+    lambda s, _: s.loss.kind not in ("scalar", "quantile"),
+)
+_QUANTILES = Only(
+    "with loss.kind=quantile", lambda s, _: s.loss.kind == "quantile" or ":" in s.loss.kind
+)
+_MUNCHAUSEN = Only("with loss.munchausen", lambda s, _: s.loss.munchausen)
+_OUR_OPTIMIZER = Only("with a built-in optimiser", lambda s, _: ":" not in s.optimizer.kind)
+_PRIORITIES = Only("with a prioritized memory.sampler", lambda s, _: s.memory.sampler != "uniform")
+_EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
+_UNCLIPPED = Only("with clip_rewards=false", lambda s, _: not s.clip_rewards)
+_PLAYING = Only("without updates", lambda s, _: not s.updates)
+_CUDA = Only("on CUDA", lambda s, _: s.device in ("auto", "cuda"))
+
+
+class Game(Section):
+    height: Side = key(84, "the height that a screen is resized to", SHAPE, _SCREENS)
+    width: Side = key(84, "its width", SHAPE, _SCREENS)
+    stack: Annotated[Size, Field(le=64)] = key(4, "frames in a stack", SHAPE)
+    skip: Size = key(4, "emulator frames per step", INHERITED, _ATARI)
+    max_pool: bool = key(True, "a frame is the maximum of the last two", INHERITED, _ATARI)
+    noops: Count = key(30, "the most no-ops at an episode's start", INHERITED, _ATARI)
+    life_loss: bool = key(True, "a lost life ends the return", INHERITED, _ATARI)
+    max_steps: Size = key(27_000, "an episode's limit: ALE's 108,000 frames", INHERITED)
+    mode: Count | None = key(None, "ALE's game mode", INHERITED, _ATARI)
+    difficulty: Count | None = key(None, "ALE's difficulty", INHERITED, _ATARI)
+    full_action_space: bool = key(False, "all 18 actions, not the minimal set", INHERITED, _ATARI)
+
+
+class Observation(Section):
+    kind: Literal["auto", "screen", "board", "numbers"] = key(
+        "auto", "how to read arrays of two or more axes, where the guess is wrong", SHAPE
+    )
+    colour: bool = key(True, "keep a screen's colours. Atari is always grey", SHAPE, _SCREENS)
+    masks: bool = key(True, 'obey `info["action_mask"]`', SHAPE)
+    skip: Texts = key([], "entries of a `Dict` or `Tuple` to leave out", SHAPE)
+
+
+class Network(Section):
+    trunk: Code = key(
+        "nature",
+        "`motion`, `nature`, `data_efficient`, `impala`, `board`, `mlp`, or your own",
+        SHAPE,
+    )
+    kwargs: Keywords = key({}, "keywords for your own trunk", SHAPE)
+    normalize: bool = key(False, "standardise numbers by running statistics", SHAPE)
+    hidden: Annotated[Size, Field(le=16_384)] = key(512, "the width of the hidden layers", SHAPE)
+    layers: Annotated[Size, Field(le=16)] = key(1, "hidden layers after the trunk", SHAPE)
+    layer_norm: bool = key(False, "LayerNorm on each hidden layer", SHAPE)
+    dueling: bool = key(False, "a dueling head", SHAPE)
+    streams: Literal["separate", "shared"] = key(
+        "separate", "whether the two streams share their hidden layers", SHAPE, _DUELING
+    )
+    shared_bias: bool = key(False, "one output bias for all actions", SHAPE)
+    noisy: bool = key(False, "noisy linear layers", SHAPE)
+    sigma: Positive = key(0.5, "their first noise scale", SHAPE, _NOISY)
+
+
+class Loss(Section):
+    kind: Code = key(
+        "scalar",
+        "the objective: `scalar` (Huber), `histogram` (HL-Gauss), `categorical` (C51), "
+        "`quantile` (IQN), or your own",
+        SHAPE,
+    )
+    kwargs: Keywords = key({}, "keywords for your own objective", SHAPE)
+    double: bool = key(False, "double Q-learning")
+    atoms: Annotated[Size, Field(ge=2, le=1024)] = key(51, "bins or atoms", SHAPE, _BINS)
+    low: float = key(-10, "the least value that they span", SHAPE, _BINS)
+    high: float = key(10, "the greatest", SHAPE, _BINS)
+    quantiles: Side = key(8, "IQN's samples", only=_QUANTILES)
+    munchausen: bool = key(False, "Munchausen targets")
+    tau: Positive = key(0.03, "their temperature", only=_MUNCHAUSEN)
+    alpha: Chance = key(0.9, "their scale", only=_MUNCHAUSEN)
+    action_gap: Chance = key(
+        0, "advantage learning: this share of the gap to the best action leaves the target"
+    )
+    shift: Annotated[Count, Field(le=64)] = key(
+        0, "learn from stacks moved sideways by up to this many pixels", only=_MOTION
+    )
+
+
+class Optimizer(Section):
+    kind: Code = key("adam", "`adam`, centred `rmsprop`, or any `torch.optim` class", FIXED)
+    kwargs: Keywords = key({}, "keywords for your own optimiser", FIXED)
+    eps: Positive = key(1.5e-4, "the optimiser's epsilon", only=_OUR_OPTIMIZER)
+    clip: Amount = key(0, "the largest gradient norm, or 0")
+    weight_decay: Amount = key(0, "each update shrinks the weights by `lr` times this, as in AdamW")
+
+
+class Schedule(Section):
+    start: Chance = key(1, "its value when learning begins")
+    end: Chance = key(1, "its last value")
+    steps: Size = key(1, "the steps between them")
+    shape: Literal["linear", "exponential"] = key(
+        "linear", "if exponential, `steps` is the time constant"
+    )
+    off_after: Size | None = key(None, "the steps after which it is 0")
+
+
+class Exploration(Schedule):
+    hold: Size = key(1, "the most steps that a random action is held for")
+
+
+class Anneal(Section):
+    """From a key's own value to `end`."""
+
+    end: Amount | None = key(None, "its last value; null keeps it constant")
+    steps: Size | None = key(None, "the steps to get there; null for the run's whole budget")
+    shape: Literal["linear", "geometric", "cosine"] = key("linear", "the way there")
+
+
+class GammaAnneal(Anneal):
+    end: Chance | None = key(None, "its last value; null keeps it constant")
+
+
+class HorizonAnneal(Anneal):
+    end: Horizon | None = key(None, "its last value; null keeps it constant", FIXED)
+
+
+class Schedules(Section):
+    lr: Anneal = section(Anneal, "the learning rate")
+    gamma: GammaAnneal = section(GammaAnneal, "gamma")
+    n_step: HorizonAnneal = section(HorizonAnneal, "n")
+
+
+class Memory(Section):
+    capacity: Size = key(1_000_000, "rows in the memory", FIXED)
+    sampler: Literal["uniform", "proportional", "rank"] = key("proportional", "the sampler", FIXED)
+    alpha: Chance = key(0.5, "the priority exponent", FIXED, _PRIORITIES)
+    normalize: Literal["batch", "all"] = key(
+        "batch", "divide weights by the largest in the batch, or in the memory", FIXED, _PRIORITIES
+    )
+    frames: Literal["auto", "raw", "compressed"] = key("auto", "the frame store", OPERATIONAL)
+    load: Text | None = key(None, "start from saved experience", FIXED)
+    sqlite: Text | None = key(None, "keep this database up to date", OPERATIONAL)
+
+
+class Snapshots(Section):
+    every: Count = key(250_000, "steps between snapshots, or 0 for only the last", OPERATIONAL)
+    keep: Size = key(2, "how many to keep", OPERATIONAL)
+    ages: Count = key(5, "how many earlier weights to keep for `reel`", OPERATIONAL)
+
+
+class Evaluations(Section):
+    every: Count = key(500_000, "steps between evaluations. 0 turns them off, the last one too")
+    episodes: Episodes = key(5, "episodes in each", only=_EVALUATING)
+    final_episodes: Episodes = key(10, "episodes in the one that ends the run", only=_EVALUATING)
+    epsilon: Chance = key(0.001, "the chance of a random action in evaluation")
+    patience: Count = key(0, "cut an episode after this many steps with nothing new; 0 never cuts")
+    pool: Size = key(25_000, "rows in the validation pool", FIXED)
+
+
+class Cuda(Section):
+    bf16: bool = key(False, "run the trunk in bfloat16", only=_CUDA)
+    graph: bool = key(True, "replay the update as a CUDA graph", only=_CUDA)
+
+
+class Train(Command):
+    env: Text = key(..., "an Atari game in any spelling, or a Gymnasium id", INHERITED)
+    env_kwargs: Keywords = key({}, "keywords for a Gymnasium environment", INHERITED)
+    wrappers: Codes = key([], "Gymnasium wrappers, innermost first", INHERITED)
+    recipe: Text | None = key(None, "a recipe's name, or a `.yaml` of your own", INHERITED)
+    config_dir: Text | None = key(None, "a folder with your own config groups", OPERATIONAL)
+    seed: Count = key(0, "decides every random draw", FIXED)
+    steps: Count | None = key(
+        None, "total agent steps, also after a resume; rounded up to `envs`", OPERATIONAL
+    )
+    minutes: Positive | None = key(
+        None,
+        "stop after this much wall time, start-up included. Without `steps`, it lifts the "
+        "recipe's limit. A resume does not inherit it",
+        OPERATIONAL,
+    )
+    updates: Size | None = key(
+        None, "learn from `memory.load` alone, for this many updates", OPERATIONAL
+    )
+    envs: Side = key(4, "environments that are played side by side", FIXED)
+    sticky: Chance = key(0, "the chance that an action repeats", FIXED)
+    device: Device = key("auto", "`auto` takes CUDA if a trial update on it is right", OPERATIONAL)
+    threads: Side | None = key(None, "the learner's CPU threads", OPERATIONAL)
+    cores: Size | None = key(None, "the cores that learner and environments share", OPERATIONAL)
+    run: Text | None = key(None, "the run's folder; by default under `./checkpoints`", OPERATIONAL)
+    resume: Text | None = key(None, "go on with this run", OPERATIONAL)
+    init: Text | None = key(None, "start a new run from these weights", FIXED)
+    watch: bool = key(False, "a window with a game and the learning curve", OPERATIONAL)
+    warmup: Count = key(50_000, "transitions before the first update", only=_PLAYING)
+    lr: Positive = key(1e-4, "the learning rate")
+    batch_size: Annotated[Size, Field(le=65_536)] = key(32, "transitions in an update")
+    gamma: Chance = key(0.99, "the discount")
+    n_step: Horizon = key(1, "rewards summed before bootstrapping", FIXED)
+    clip_rewards: bool = key(True, "clip rewards to ±1, for learning only")
+    scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
+    update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
+    target_every: Size = key(2500, "updates per copy to the target network")
+    ema: Chance = key(
+        0, "the rate of the weights' moving average, which is what is evaluated; 0 for none"
+    )
+    log_every: Size = key(2000, "steps per progress record", OPERATIONAL)
+    learner: Code | None = key(None, "your own subclass of the learner", FIXED)
+    learner_kwargs: Keywords = key({}, "keywords for it", FIXED)
+    game: Game = section(Game)
+    observation: Observation = section(Observation)
+    network: Network = section(Network)
+    loss: Loss = section(Loss)
+    optimizer: Optimizer = section(Optimizer)
+    epsilon: Exploration = section(Exploration, "exploration")
+    beta: Schedule = section(Schedule, "the importance exponent")
+    schedule: Schedules = section(Schedules)
+    memory: Memory = section(Memory)
+    snapshot: Snapshots = section(Snapshots)
+    eval: Evaluations = section(Evaluations)
+    cuda: Cuda = section(Cuda)
+
+    @property
+    def limit(self) -> int | None:
+        """Where the run's clock stops. A run with no play counts updates as its steps."""
+        return self.updates or self.steps
+
+    @property
+    def longest_n_step(self) -> int:
+        return max(self.n_step, self.schedule.n_step.end or 1)
+
+    @property
+    def scales_rewards(self) -> bool:
+        return self.scale_rewards and not self.clip_rewards

@@ -1,0 +1,1 @@
+"""Errors, atomic files, the serialiser, the machine, compiled loops and plug-ins."""

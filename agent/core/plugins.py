@@ -1,0 +1,93 @@
+"""Users' own classes, named as `module:Class` so that a configuration stays plain data."""
+
+import ast
+import importlib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from agent.core.errors import UserError, describe
+
+_CALL = re.compile(r"([^()]+)(\(.*\))?", re.DOTALL)
+_handed_over: dict[str, Any] = {}  # a notebook's or a function's classes cannot be imported
+_local: set[str] = set()
+_trusted: set[str] = set()
+
+
+def name_of(part: Any) -> str:
+    """The name of a class or function, under which `find` gives it back."""
+    if not hasattr(part, "__qualname__"):
+        raise UserError(f"Give a class, a function or module:Class, not {part!r}.")
+    module = part.__module__
+    if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
+        module = Path(script).stem  # as another process would import it
+    name = f"{module}:{part.__qualname__}"
+    if "<lambda>" in name:
+        name += f"@{part.__code__.co_firstlineno}.{next(part.__code__.co_positions())[2]}"
+    _handed_over[name] = part
+    trust(name)
+    if part.__module__ == "__main__" or "<" in name:
+        _local.add(name)
+    return name
+
+
+def trust(*names: str) -> None:
+    """The calling program has run this code, so a snapshot may name it again."""
+    _trusted.update(names)
+
+
+def is_trusted(name: str) -> bool:
+    return name in _trusted
+
+
+def is_local(name: str) -> bool:
+    """Whether only this process can find it."""
+    return name in _local
+
+
+def find(key: str, name: str, built_in: Mapping[str, Any] | None = None) -> Any:
+    if known := (built_in or {}).get(name) or _handed_over.get(name):
+        return known
+    module, _, attributes = name.partition(":")
+    with making(key, name):
+        part: Any = importlib.import_module(module)
+        for attribute in attributes.split("."):
+            part = getattr(part, attribute)
+    return part
+
+
+def find_call(key: str, text: str) -> tuple[Any, dict[str, Any]]:
+    """`module:Class(size=3)` -> the class and its keywords, which must be literals."""
+    with making(key, text):
+        match = _CALL.fullmatch(text)
+        call = ast.parse(f"call{match and (match[2] or '()')}", mode="eval").body
+        if not (match and isinstance(call, ast.Call)) or call.args:
+            raise ValueError("write module:Class or module:Class(keyword=value)")
+        given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    return find(key, match[1]), given
+
+
+@contextmanager
+def making(key: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(f"{key}={name} cannot be made. {describe(error)}") from error
+
+
+def keywords(stored: Any) -> Any:
+    """Stored keywords as the user's code gets them: text such as `(64, 64)` is a tuple."""
+    if isinstance(stored, dict):
+        return {name: keywords(value) for name, value in stored.items()}
+    if isinstance(stored, list):
+        return [keywords(value) for value in stored]
+    if isinstance(stored, str) and stored.startswith("(") and stored.endswith(")"):
+        with suppress(ValueError, SyntaxError):
+            if isinstance(value := ast.literal_eval(stored), tuple):
+                return value
+    return stored

@@ -1,0 +1,53 @@
+"""An Atari game as a Gymnasium environment, for users' wrappers and their own loops."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from agent.envs.atari import AtariGame
+from agent.envs.layout import LUMA
+from agent.envs.spec import EnvSpec
+
+
+class AtariEnv(gymnasium.Env[np.ndarray, int]):
+    """Its RGB observations turn into the very frames that `AtariGame` gives."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, spec: EnvSpec, seed: int = 0, render_mode: str | None = None) -> None:
+        self._spec, self.render_mode = spec, render_mode
+        self.metadata = self.metadata | {"render_fps": 60 // spec.skip or 1}
+        self.game = AtariGame(spec, seed)
+        info = self.game.info()
+        self._names = info.actions
+        self.action_space = gymnasium.spaces.Discrete(len(info.actions))  # type: ignore[assignment]
+        self.observation_space = gymnasium.spaces.Box(0, 255, info.layout.parts[0].shape, np.uint8)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None and self._spec.sticky:  # ALE takes a seed only as it loads a game
+            self.game = AtariGame(self._spec, seed)
+        self.game.renders = self._screens = []
+        self._steps = 0
+        self.game.reset(int(self.np_random.integers(2**31)))
+        return self._screens[-1], {"lives": self.game.lives()}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._screens.clear()
+        _, reward, terminated, _ = self.game.step(int(action))
+        self._steps += 1
+        screen = self._screens[-1]
+        if self._spec.max_pool and len(self._screens) == self._spec.skip > 1:
+            before = self._screens[-2]  # the brighter pixel's colour has the maximum's grey
+            screen = np.where((before @ LUMA > screen @ LUMA)[..., None], before, screen)
+        truncated = not terminated and self._steps >= self._spec.max_steps
+        return screen, reward, terminated, truncated, {"lives": self.game.lives()}
+
+    def render(self) -> Any:
+        return self._screens[-1]
+
+    def get_action_meanings(self) -> list[str]:
+        return self._names

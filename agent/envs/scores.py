@@ -1,0 +1,34 @@
+"""Published Atari scores, and what they make of ours. Each file in data/ names its source."""
+
+import csv
+import functools
+from pathlib import Path
+
+from agent.envs.atari import ROMS
+
+_NAMES = {rom: name for name, rom in ROMS.items()}
+
+
+@functools.cache
+def table(name: str) -> list[dict[str, str]]:
+    lines = (Path(__file__).with_name("data") / f"{name}.csv").read_text("utf-8").splitlines()
+    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
+    return [row | {"game": _NAMES[row["game"]]} for row in rows]
+
+
+def reference_scores(game: str) -> tuple[float, float] | None:
+    """The scores of random and of human play, for the 57 games that have them."""
+    rows = (row for row in table("reference_scores") if row["game"] == game)
+    return next(((float(row["random"]), float(row["human"])) for row in rows), None)
+
+
+def human_normalized(game: str, score: float) -> float | None:
+    if (reference := reference_scores(game)) is None:
+        return None
+    random, human = reference
+    return (score - random) / (human - random)
+
+
+def subset_weights(subset: str) -> dict[str, float]:
+    rows = table("atari5_weights")
+    return {row["game"]: float(row["weight"]) for row in rows if row["subset"] == subset}

@@ -1,0 +1,121 @@
+"""Guessing how to read an observation space. docs/environments.md has the rules."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from agent.core.errors import UserError
+from agent.envs.layout import Layout, Part
+
+_LARGEST_BOARD, _MOST_CODES, _MOST_PLANES = 31, 32, 64
+_SMALLEST_BOARD, _SMALLEST_SCREEN, _SURELY_PIXELS = 3, 8, 16
+_SUPPORTED = "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of those."
+_READABLE = spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
+Path = list[str | int]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The `observation.*` keys."""
+
+    kind: str = "auto"
+    colour: bool = True
+    masks: bool = True
+    skip: Sequence[str] = ()
+
+
+def describe(
+    space: spaces.Space[Any], wishes: Wishes, samples: Callable[[], list[Any]], mask: int = 0
+) -> Layout:
+    """`samples` gives a few real observations. It is called only where the space leaves doubt."""
+    parts, left_out, unused = [], [], set(wishes.skip)
+    for path, leaf in _leaves(space, []):
+        name = ".".join(map(str, path))
+        if skipped := {each for each in wishes.skip if f"{name}.".startswith(f"{each}.")}:
+            left_out.append(f"{name} (observation.skip)")
+            unused -= skipped
+        elif isinstance(leaf, _READABLE):
+            parts += [_describe(leaf, path, wishes, samples)] if math.prod(leaf.shape or ()) else []
+        elif path:
+            left_out.append(f"{name} (a {type(leaf).__name__})")
+        else:
+            raise UserError(
+                f"Observations of type {type(leaf).__name__} are not supported. {_SUPPORTED}"
+            )
+    if unused:
+        raise UserError(f"observation.skip: the observation has no entry {min(unused)}.")
+    if not parts:
+        raise UserError(f"Nothing is left to see without {', '.join(left_out)}. {_SUPPORTED}")
+    left_out += ["colour (observation.colour)"] * any(part.grey for part in parts)
+    left_out += ["the action mask (observation.masks)"] * bool(mask and not wishes.masks)
+    return Layout(parts, mask * wishes.masks, left_out)
+
+
+def _leaves(space: spaces.Space[Any], path: Path) -> Iterator[tuple[Path, spaces.Space[Any]]]:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        for name, member in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(member, [*path, name])
+    else:
+        yield path, space
+
+
+def _describe(space: Any, path: Path, wishes: Wishes, samples: Callable[[], list[Any]]) -> Part:
+    shape = [int(side) for side in space.shape]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        return Part("one_hot", shape, path, counts=counts, starts=np.ravel(space.start).tolist())
+    numbers = Part("numbers", shape, path)
+    if len(shape) < 2 or wishes.kind == "numbers":
+        return numbers
+    # Height and width are the neighbouring axes that are largest, and then most alike.
+    axis = max(
+        range(len(shape) - 1), key=lambda at: (min(shape[at : at + 2]), -max(shape[at : at + 2]))
+    )
+    grid = Part("board", shape, path, axis)
+    if min(grid.sides) < _SMALLEST_BOARD:
+        return numbers
+    is_box, is_whole = isinstance(space, spaces.Box), space.dtype.kind != "f"
+    declared = (float(space.low.min()), float(space.high.max())) if is_box else (0.0, 1.0)
+    values = np.array([grid.pick(sample) for sample in samples()], float)
+    seen = (float(values.min()), float(values.max()))
+    codes = _codes(declared, seen) if is_whole else []
+    kind = wishes.kind if wishes.kind != "auto" else _guess(grid, is_whole, bool(codes), declared)
+    if kind == "screen":
+        grey = not wishes.colour and len(shape) == 3 and grid.planes in (3, 4)
+        return Part("screen", shape, path, axis, _levels(declared, seen, is_whole), grey)
+    binary = declared == (0, 1)
+    return Part("board", shape, path, axis, [] if binary else codes) if kind == "board" else numbers
+
+
+def _guess(grid: Part, is_whole: bool, has_codes: bool, declared: tuple[float, float]) -> str:
+    if max(grid.sides) > _LARGEST_BOARD:
+        fits = min(grid.sides) >= _SMALLEST_SCREEN and grid.planes <= _MOST_PLANES
+        return "screen" if fits else "numbers"
+    if len(grid.shape) == 2 and not is_whole:
+        return "numbers"  # a table, such as one row per vehicle
+    bounded = math.isfinite(declared[1] - declared[0])
+    pixels = bounded and not has_codes and min(grid.sides) >= _SURELY_PIXELS
+    return "screen" if pixels and grid.planes in (1, 3) else "board"
+
+
+def _codes(declared: tuple[float, float], seen: tuple[float, float]) -> list[float]:
+    """The least and greatest code to tell apart; empty if the values are too many for codes."""
+    if declared[1] - declared[0] <= _MOST_CODES:
+        return list(declared)
+    low = min(seen[0], 0)
+    roomy = [count for count in (_MOST_CODES // 2, _MOST_CODES) if seen[1] - low < count]
+    return [low, low + roomy[0] - 1] if roomy else []
+
+
+def _levels(declared: tuple[float, float], seen: tuple[float, float], whole: bool) -> list[float]:
+    if not whole and declared == (0, 255) and 0 < seen[1] <= 1:
+        return [0.0, 1.0]  # scaled by a wrapper that left the bounds as they were
+    if 0 < declared[1] - declared[0] < 2**16:
+        return list(declared)
+    peak = max(abs(seen[0]), abs(seen[1]))
+    high = 1.0 if peak <= 1 else 255.0 if 16 < peak <= 255 else 2 * peak
+    return [0.0 if seen[0] >= 0 else -high, high]

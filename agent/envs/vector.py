@@ -1,0 +1,164 @@
+"""All of a run's environments, stepped in worker processes while the caller does other work."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Self, cast
+
+import numpy as np
+import psutil
+
+from agent.core.errors import RunError
+from agent.core.state import State, read_state, write_state
+from agent.envs import catalog, gym
+from agent.envs.emulator import Group, TimeStep, fingerprint
+from agent.envs.spec import EnvSpec
+
+
+class _Worker:
+    """Pipes rather than shared memory: either side's death closes them, and nothing can leak."""
+
+    def __init__(self, spec: EnvSpec, seeds: list[list[int]]) -> None:
+        single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "agent.envs.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **single_threaded, "PYTHONPATH": os.pathsep.join(sys.path)},
+            # Out of reach of Ctrl-C, even while it starts.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+        self.send({"spec": dataclasses.asdict(spec), "seeds": seeds})
+
+    def send(self, request: State) -> None:
+        with suppress(OSError):  # `receive` reports a dead worker, with its last words if any
+            write_state(self._requests, request)
+            self._requests.flush()
+
+    def receive(self) -> State:
+        try:
+            reply = read_state(self._replies)
+        except EOFError:
+            raise RunError(f"An emulator worker died with status {self._process.wait()}.") from None
+        if "error" in reply:
+            raise RunError(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
+                pipe.close()
+        try:
+            self._process.wait(timeout=2)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            self._process.wait()
+
+    def kill(self) -> None:
+        with suppress(psutil.Error):  # with its children, which may hold the pipe open
+            for child in psutil.Process(self._process.pid).children(recursive=True):
+                child.kill()
+        self._process.kill()
+
+
+class _InProcess(Group):
+    def send(self, request: State) -> None:
+        self._request = request
+
+    def receive(self) -> State:
+        return self.serve(self._request)
+
+
+class VectorEnv:
+    """Environment i plays the same episodes whatever the number of workers.
+
+    What a resume needs is kept on this side, so that it outlives a worker that fails or hangs.
+    """
+
+    def __init__(
+        self, spec: EnvSpec, count: int, seed: Sequence[int], workers: int, render: bool = False
+    ) -> None:
+        """With 0 `workers` it runs in place, except for foreign code, which might hang there."""
+        if render or catalog.needs_this_process(spec):
+            workers = 0
+        elif gym.is_foreign(spec):
+            workers = max(workers, 1)
+        self.count = count
+        self.waiting_since: float | None = None  # on the monotonic clock
+        seeds = [[*seed, index] for index in range(count)]
+        shares = np.array_split(np.arange(count), min(max(workers, 1), count))
+        self._shares = [slice(share[0], share[-1] + 1) for share in shares]
+        self._groups = [
+            _Worker(spec, seeds[share]) if workers else _InProcess(spec, seeds[share], render)
+            for share in self._shares
+        ]
+        self._histories: list[State] = [{"number": 0, "mark": {}, "actions": []} for _ in seeds]
+        self._latest: TimeStep | None = None
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions: list[int] = actions.tolist()
+        self._scatter("actions", self._actions)
+
+    def collect(self) -> TimeStep:
+        replies = self._gather()
+        numbers = np.concatenate([reply["numbers"] for reply in replies]).T
+        frames = np.concatenate([reply["frames"] for reply in replies])
+        first, terminal, over = numbers[1:4] > 0
+        self._latest = step = TimeStep(frames, numbers[0], first, terminal, over, *numbers[4:])
+        marks = (mark for reply in replies for mark in reply["marks"])
+        for env, (history, action) in enumerate(zip(self._histories, self._actions, strict=True)):
+            if first[env]:
+                history.update(number=int(step.episode[env]), mark=next(marks), actions=[])
+            elif action >= 0:
+                history["actions"].append(action)
+        return step
+
+    def take_renders(self, index: int) -> list[np.ndarray]:
+        """The colour screens since the last call. Needs `render`."""
+        env = cast(_InProcess, self._groups[0]).emulators[index].env
+        renders, env.renders = env.renders, []
+        return renders or []
+
+    def get_state(self) -> list[State]:
+        if (step := self._latest) is not None:
+            rows = zip(step.frame, step.score, step.lives, step.over, strict=True)
+            for history, row in zip(self._histories, rows, strict=True):
+                history["fingerprint"] = fingerprint(*row)
+        return [each | {"actions": np.array(each["actions"], np.int32)} for each in self._histories]
+
+    def set_state(self, states: list[State]) -> int:
+        """Returns how many environments could not be put back into their episode."""
+        self._histories = [each | {"actions": each["actions"].tolist()} for each in states]
+        self._scatter("histories", states)
+        return sum(reply["replayed"].count(False) for reply in self._gather())
+
+    def kill(self) -> None:
+        """End the workers, from any thread. A call that waits for them then raises."""
+        for group in self._groups:
+            if isinstance(group, _Worker):
+                group.kill()
+
+    def _scatter(self, name: str, items: Sequence[object]) -> None:
+        for group, share in zip(self._groups, self._shares, strict=True):
+            group.send({name: items[share]})
+
+    def _gather(self) -> list[State]:
+        self.waiting_since = time.monotonic()
+        try:
+            return [group.receive() for group in self._groups]
+        finally:
+            self.waiting_since = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for group in self._groups:
+            group.close()

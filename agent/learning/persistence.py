@@ -1,0 +1,78 @@
+"""Live objects to plain state and back, so that a user's parts are saved with no code of theirs."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agent.core.errors import UserError
+
+
+def capture(value: Any, name: str) -> Any:
+    """A tree of JSON values and arrays. Raises TypeError for what it cannot hold."""
+    if hasattr(value, "state_dict"):
+        return {"$state": capture(value.state_dict(), name)}
+    if isinstance(value, Tensor):
+        return {"$tensor": value.detach().cpu().numpy()}
+    if isinstance(value, np.random.Generator):
+        return {"$generator": value.bit_generator.state}
+    if isinstance(value, torch.Generator):
+        return {"$torch_generator": value.get_state().numpy()}
+    if isinstance(value, dict):  # as pairs, since JSON's keys are text
+        return {"$dict": [[capture(key, name), capture(each, name)] for key, each in value.items()]}
+    if isinstance(value, list | tuple | deque):
+        kind = "$tuple" if isinstance(value, tuple) else "$list"
+        return {kind: [capture(each, name) for each in value]}
+    if isinstance(value, np.generic):
+        return {"$scalar": np.array(value)}
+    if isinstance(value, np.ndarray | str | int | float | None):
+        return value
+    raise TypeError(f"{name} holds a {type(value).__name__}")
+
+
+def restore(live: Any, saved: Any, device: torch.device) -> Any:
+    """The saved value. Where `live` is an object with state, it is filled in place."""
+    if not isinstance(saved, dict):
+        return saved
+    ((kind, content),) = saved.items()
+    if kind == "$state":
+        if not hasattr(live, "load_state_dict"):
+            raise UserError("A saved module or optimiser is missing. Make it in __init__.")
+        live.load_state_dict(restore(None, content, device))
+    elif kind == "$tensor":
+        if not (isinstance(live, Tensor) and live.shape == content.shape):
+            return torch.from_numpy(content).to(device)
+        live.detach().copy_(torch.from_numpy(content))
+    elif kind == "$generator":
+        live = live or np.random.default_rng()
+        live.bit_generator.state = content
+    elif kind == "$torch_generator":
+        live = (live or torch.Generator()).set_state(torch.from_numpy(content))
+    elif kind == "$dict":
+        pairs = [(restore(None, key, device), each) for key, each in content]
+        held = live if isinstance(live, dict) else {}
+        restored = {key: restore(held.get(key), each, device) for key, each in pairs}
+        held.clear()
+        held.update(restored)
+        return held
+    elif kind == "$scalar":
+        return content[()]
+    else:
+        fits = isinstance(live, list | tuple) and len(live) == len(content)
+        olds = live if fits else [None] * len(content)
+        items = [restore(old, each, device) for old, each in zip(olds, content, strict=True)]
+        if isinstance(live, deque):
+            return deque(items, live.maxlen)
+        return tuple(items) if kind == "$tuple" else items
+    return live
+
+
+def arrays_in(tree: Any) -> Iterator[np.ndarray]:
+    if isinstance(tree, np.ndarray):
+        yield tree
+    elif isinstance(tree, dict | list):
+        for each in tree.values() if isinstance(tree, dict) else tree:
+            yield from arrays_in(each)

@@ -1,0 +1,141 @@
+"""One encoder for each part of an observation, side by side as one trunk."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from agent import config
+from agent.envs.layout import Layout, Part
+from agent.networks.layers import Standardize
+from agent.networks.trunks import Shape, make_trunk
+
+_CODE_FEATURES, _BOARD_FILTERS = 16, 16
+_BESIDE_SCREENS = 64  # features for the numbers that come with a screen
+
+
+class _Board(nn.Module):
+    """A 3x3 convolution over the cells. Codes are told apart, and keep their size as well."""
+
+    codes: Tensor
+
+    def __init__(self, part: Part, stack: int) -> None:
+        super().__init__()
+        self._part, planes = part, stack * part.planes
+        low, high = part.range or (0, -1)
+        self.register_buffer("codes", torch.arange(low, high + 1), persistent=False)
+        self.standardize = Standardize(part.planes)
+        self.embed = (
+            nn.Linear(planes * (len(self.codes) + 1), _CODE_FEATURES) if part.range else None
+        )
+        self.convolve = nn.Conv2d(_CODE_FEATURES if part.range else planes, _BOARD_FILTERS, 3)
+
+    def cells(self, values: Tensor) -> Tensor:
+        """(batch, stack, size) -> (batch, height, width, stack, plane)."""
+        before = math.prod(self._part.shape[: self._part.axis])
+        grid = values.unflatten(2, (before, *self._part.sides, -1))
+        return grid.permute(0, 3, 4, 1, 2, 5).flatten(4)
+
+    def forward(self, values: Tensor) -> Tensor:
+        cells = self.cells(values)
+        maps = self.standardize(cells).flatten(3)
+        if self.embed is not None:
+            one_hot = (cells[..., None] == self.codes).flatten(3).float()
+            maps = self.embed(torch.cat([maps, one_hot], 3)).relu()
+        return self.convolve(maps.permute(0, 3, 1, 2)).relu().permute(0, 2, 3, 1).flatten(1)
+
+
+class Encoders(nn.Module):
+    """Screens go through the chosen trunk, boards through a convolution, the rest through a layer.
+
+    With no screen, the chosen trunk takes that layer's place. All but `board` take boards too.
+    """
+
+    def __init__(self, layout: Layout, stack: int, size: Shape, settings: config.Network) -> None:
+        super().__init__()
+        self._layout, self._size, self.shifts = layout, size, settings.trunk == "motion"
+        self.screens = nn.ModuleList(
+            make_trunk(settings, (stack * part.planes, *size), part.planes)
+            for part in layout.screens
+        )
+        self._parts = [part for part in layout.parts if part.kind != "screen"]
+        convolves = bool(layout.screens) or settings.trunk == "board"
+        self.readers = nn.ModuleList()
+        flat = 0
+        for part in self._parts:
+            if part.kind == "board" and convolves:
+                self.readers.append(_Board(part, stack))
+                continue
+            flat += part.size
+            raw = part.kind == "one_hot" or not (settings.normalize or layout.screens)
+            self.readers.append(nn.Identity() if raw else Standardize(part.size))
+        beside = config.Network(trunk="mlp", hidden=_BESIDE_SCREENS)
+        rest = beside if layout.screens else settings
+        self.rest = make_trunk(rest, (stack, flat)) if flat else None
+
+    def split_screens(self, stacks: Tensor) -> list[Tensor]:
+        """Each screen's stacks, shaped (batch, stack * planes, height, width)."""
+        rows = [part.planes * self._size[0] for part in self._layout.screens]
+        pictures = stacks[:, :, : sum(rows)].split(rows, 2) if rows else ()
+        return [each.reshape(len(stacks), -1, *self._size) for each in pictures]
+
+    def vector(self, stacks: Tensor) -> Tensor:
+        """All but the screens, shaped (batch, stack, size)."""
+        if not self._layout.screens:
+            return stacks
+        tail = stacks[:, :, self._layout.planes * self._size[0] :].flatten(2)
+        if not self._layout.size:
+            return tail
+        own_bytes = tail[..., : 4 * self._layout.size].clone(memory_format=torch.contiguous_format)
+        return own_bytes.flatten().view(torch.float32).view(*stacks.shape[:2], -1)
+
+    def _pieces(self, vector: Tensor) -> list[tuple[nn.Module, Tensor]]:
+        sizes = [*(part.size for part in self._parts), self._layout.mask]
+        return list(zip(self.readers, vector.split(sizes, 2), strict=False))
+
+    def observe(self, stacks: Tensor) -> None:
+        """Bring the running statistics up to date."""
+        for reader, values in self._pieces(self.vector(stacks)[:, -1:]):
+            if isinstance(reader, _Board):
+                reader.standardize.observe(reader.cells(values))
+            elif isinstance(reader, Standardize):
+                reader.observe(values)
+
+    def calibrate(self, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+        self.observe(stacks)
+        now, later = self.split_screens(stacks), self.split_screens(next_stacks)
+        for trunk, before, after in zip(self.screens, now, later, strict=True):
+            calibrate(trunk, before, actions, after)
+        if self.rest is not None and not self.screens:
+            calibrate(self.rest, stacks, actions, next_stacks)
+
+    def forward(self, stacks: Tensor, shift: int = 0) -> Tensor:
+        return self.encode(self.split_screens(stacks), self.vector(stacks), shift)
+
+    def encode(self, screens: list[Tensor], vector: Tensor, shift: int = 0) -> Tensor:
+        pairs = zip(self.screens, screens, strict=True)
+        features = [trunk(each, shift) if shift else trunk(each) for trunk, each in pairs]
+        flat: list[Tensor] = []
+        for reader, values in self._pieces(vector):
+            (features if isinstance(reader, _Board) else flat).append(reader(values))
+        if self.rest is not None:
+            features.append(self.rest(flat[0] if len(flat) == 1 else torch.cat(flat, 2)))
+        return features[0] if len(features) == 1 else torch.cat(features, 1)
+
+
+def calibrate(module: nn.Module, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+    """Show the warm-up to the outermost modules that ask for it."""
+    if callable(wants := getattr(module, "calibrate", None)):
+        wants(stacks, actions, next_stacks)
+    else:
+        for child in module.children():
+            calibrate(child, stacks, actions, next_stacks)
+
+
+def make_encoder(layout: Layout, stack: int, size: Shape, settings: config.Network) -> nn.Module:
+    """The bare trunk where a frame is just what it reads, and otherwise `Encoders`."""
+    if layout.planes == 1 and not layout.size:
+        return make_trunk(settings, (stack, *size))
+    if not (layout.screens or layout.mask or settings.normalize or settings.trunk == "board"):
+        return make_trunk(settings, (stack, layout.size))
+    return Encoders(layout, stack, size, settings)

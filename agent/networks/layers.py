@@ -1,0 +1,64 @@
+"""Layers that PyTorch lacks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_FARTHEST = 10  # deviations. A value that was never seen must not swamp the others
+
+
+class NoisyLinear(nn.Linear):
+    """Factorised Gaussian noise (Fortunato et al. 2018): fresh at each call, off in evaluation."""
+
+    def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma / math.sqrt(inputs)))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma / math.sqrt(inputs)))
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        noise = torch.randn(self.in_features + self.out_features, device=input.device)
+        into, out_of = (noise.sign() * noise.abs().sqrt()).tensor_split([self.in_features])
+        weight = torch.addcmul(self.weight, self.weight_sigma, out_of.outer(into))
+        return functional.linear(input, weight, torch.addcmul(self.bias, self.bias_sigma, out_of))
+
+
+class SharedBiasLinear(nn.Linear):
+    """One bias for all actions, as in the tuned Double DQN (van Hasselt et al. 2016)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.bias = nn.Parameter(self.bias.detach()[:1].clone())
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.linear(input, self.weight) + self.bias
+
+
+class Standardize(nn.Module):
+    """Each entry of the last axis less its running mean, over its running deviation."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+
+    def observe(self, values: Tensor) -> None:
+        values = values.reshape(-1, len(self.mean))
+        self.count += len(values)
+        share = len(values) / self.count
+        variance, mean = torch.var_mean(values, 0, correction=0)
+        between = (1 - share) * (mean - self.mean).square()
+        self.variance.copy_((1 - share) * self.variance + share * (variance + between))
+        self.mean += share * (mean - self.mean)
+
+    def forward(self, values: Tensor) -> Tensor:
+        deviation = self.variance.sqrt() + 1e-6 * self.mean.abs() + 1e-12
+        return ((values - self.mean) / deviation).clamp(-_FARTHEST, _FARTHEST)

@@ -1,0 +1,1 @@
+"""The `motion` trunk, and its compiled loops."""

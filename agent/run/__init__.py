@@ -1,1 +1,0 @@
-"""A run: the training loop, evaluation, schedules, metrics and snapshots."""

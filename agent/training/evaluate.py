@@ -1,0 +1,101 @@
+"""`eval` and `agent.evaluate`: a stored agent plays, perhaps in a window or into a video."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from agent import config
+from agent.checkpoint import build, snapshots, trust
+from agent.core import files, machine
+from agent.core.errors import UserError
+from agent.envs import catalog, scores
+from agent.training.launch import ONE_AT_A_TIME
+from agent.training.signals import StopSignals
+from agent.views import viewers
+from agent.views.frame_info import Show
+
+log = logging.getLogger(__name__)
+EVAL_STREAM = 4
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What `agent.evaluate` returns."""
+
+    scores: list[float]
+    mean: float | None
+    human_normalized: float | None
+    cut_short: int  # the sum of the next two
+    cut: int  # by `patience`, or by a `game.max_steps` below the default
+    met_limit: int
+    protocol: dict[str, float]
+    unfinished: list[float] = field(repr=False)  # the scores so far of episodes that were quit
+
+
+def open_agent(asked: config.OpensAgent) -> snapshots.Snapshot:
+    """The snapshot that a command names, once its code is allowed and its environment fits."""
+    snapshot = snapshots.find(asked.checkpoint, "checkpoint")
+    settings, info = snapshot.settings, snapshot.info
+    env = catalog.canonical_name(asked.env) if asked.env else None
+    if env and env != info.name:
+        raise UserError(f"{snapshot.folder} is for another game: {info.name}, not {env}.")
+    if asked.wrappers and asked.wrappers != settings.wrappers:
+        raise UserError(f"{snapshot.folder} has other wrappers: [{','.join(settings.wrappers)}].")
+    keys = (*trust.NETWORK, *trust.ENVIRONMENT)
+    trust.require_named(snapshot.folder, settings, keys, config.values(asked))
+    if build.probe(settings).actions != info.actions:
+        raise UserError(f"{info.name} no longer has the actions {', '.join(info.actions)}.")
+    return snapshot
+
+
+def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
+    """With `quiet`, a window opens only if it is asked for."""
+    video = files.output_path(asked.video, "video", (".mp4", ".gif")) if asked.video else None
+    watch = viewers.wants_window(asked.watch, quiet or video is not None)
+    snapshot = open_agent(asked)
+    changes = {
+        "sticky": asked.sticky,
+        "eval.epsilon": asked.epsilon,
+        "eval.patience": asked.patience,
+    }
+    changes = {key: value for key, value in changes.items() if value is not None}
+    settings, info = config.validate(config.Train, snapshot.values | changes), snapshot.info
+    count = asked.episodes or (1 if video else 10)
+
+    from agent.checkpoint import weights
+    from agent.learning import devices
+    from agent.training import evaluation
+
+    with ONE_AT_A_TIME, devices.configured(threads=1), ExitStack() as stack:
+        network = weights.load_network(snapshot, asked.device)
+        games = evaluation.Evaluation(network, settings, info, count, [asked.seed, EVAL_STREAM])
+        if info.has_screens and min(cores := machine.usable_cores(), count) > 1:
+            games.workers = cores
+        games.interrupted = lambda: bool(signals.received)
+        log.info("Playing %s with %s (step %s).", info.name, snapshot.folder, f"{snapshot.step:,}")
+        try:
+            if watch or video:
+                rate = catalog.screen_rate(build.env_spec(settings, info))
+                show = Show(info.name, info.actions, count, rate)
+                games.viewer, _ = stack.enter_context(
+                    viewers.gather(show, watch, video, asked.video_seconds, games.interrupted)
+                )
+        except UserError as error:
+            if asked.watch or video:
+                raise
+            log.info("No window: %s", error)
+        episodes = games.play()
+
+    finished = [episode.score for episode in episodes if episode.finished]
+    mean, counts = fmean(finished) if finished else None, evaluation.tally(episodes)
+    if counts["cut_short"]:
+        log.warning("Note: %s.", evaluation.caveats(counts, len(finished)))
+    return Scores(
+        scores=finished,
+        mean=mean,
+        human_normalized=None if mean is None else scores.human_normalized(info.name, mean),
+        protocol=games.protocol(),
+        unfinished=[each.score for each in episodes if each.length and not each.finished],
+        **counts,
+    )

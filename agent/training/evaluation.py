@@ -1,0 +1,150 @@
+"""Whole episodes on environments of their own, with no learning."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from agent import config
+from agent.checkpoint import build
+from agent.envs.emulator import IDLE, RESTART, TimeStep
+from agent.envs.spec import EnvInfo
+from agent.envs.vector import VectorEnv
+from agent.learning import policy
+from agent.networks.q_network import QNetwork
+from agent.training import watchdog
+from agent.views.frame_info import FrameInfo
+
+SIDE_BY_SIDE = 5  # episode i is always played on environment i % SIDE_BY_SIDE
+
+
+@dataclass(slots=True)
+class Episode:
+    score: float = 0.0
+    length: int = 0
+    finished: bool = False
+    met_limit: bool = False  # ALE's 108,000 frames, or the environment's own time limit
+    cut: bool = False  # by the user's `patience`, or by a limit below ALE's
+    steps: deque[tuple[int, TimeStep]] | None = None  # each with the action before it
+    _seen: set[int] = field(default_factory=set)
+    _stale: int = 0
+
+    def record(self, step: TimeStep, patience: int, cuts_at: int | None) -> None:
+        self.score, self.length = float(step.score), int(step.length)
+        if patience:
+            picture = hash(step.frame.tobytes())
+            self._stale = self._stale + 1 if picture in self._seen and not step.reward else 0
+            self._seen.add(picture)
+        self.finished = bool(step.over) or 0 < patience <= self._stale
+        if self.finished and not (step.over and step.terminal):
+            self.cut = not step.over or self.length == cuts_at
+            self.met_limit = not self.cut
+        if self.finished:
+            self._seen.clear()
+
+
+def tally(episodes: Sequence[Episode]) -> dict[str, int]:
+    """`cut_short` counts both kinds of episode that did not end by themselves."""
+    cut, met_limit = sum(each.cut for each in episodes), sum(each.met_limit for each in episodes)
+    return {"cut_short": cut + met_limit, "cut": cut, "met_limit": met_limit}
+
+
+def caveats(counts: dict[str, int], episodes: int) -> str:
+    """The words that go beside a score."""
+    phrases = {"cut": "were cut short by your settings", "met_limit": "met the frame or time limit"}
+    return "; ".join(
+        f"{counts[n]} of {episodes} games {text}" for n, text in phrases.items() if counts[n]
+    )
+
+
+@dataclass
+class Evaluation:
+    """The scores depend on the network, `settings`, `episodes` and `seed` alone."""
+
+    network: QNetwork
+    settings: config.Train
+    info: EnvInfo
+    episodes: int
+    seed: Sequence[int]
+    workers: int = 0
+    keep_steps_of: int = 0  # the first so many episodes
+    viewer: Callable[[FrameInfo], bool] | None = None  # returns False to quit
+    interrupted: Callable[[], bool] = bool
+    overdue: Callable[[], bool] = bool  # whether an environment that hangs is given up
+
+    def play(self) -> list[Episode]:
+        episodes = [Episode() for _ in range(self.episodes)]
+        for episode in episodes[: self.keep_steps_of]:
+            episode.steps = deque(maxlen=self.settings.eval.pool)
+        spec, count = build.env_spec(self.settings, self.info), min(SIDE_BY_SIDE, self.episodes)
+        was_training = self.network.training
+        self.network.eval()
+        try:
+            with (
+                VectorEnv(spec, count, self.seed, self.workers, bool(self.viewer)) as envs,
+                watchdog.watching(envs, spec.name, lambda: self.interrupted() or self.overdue()),
+            ):
+                self._play(envs, episodes)
+        finally:
+            self.network.train(was_training)
+        return episodes
+
+    def _play(self, envs: VectorEnv, episodes: list[Episode]) -> None:
+        rules, count, game = self.settings.eval, envs.count, self.settings.game
+        whole = config.Game()
+        full_length = (
+            whole.max_steps * whole.skip // game.skip
+            if self.info.kind == "atari"
+            else whole.max_steps
+        )
+        cuts_at = game.max_steps if game.max_steps < full_length else None
+        stacker = build.stacker(self.settings, self.info, count)
+        randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
+        numbers = list(range(count))  # the episode that each environment is at
+        actions = np.full(count, RESTART)
+        while not self.interrupted() and (unfinished := [n for n in numbers if n < len(episodes)]):
+            # A viewer sees one episode at a time. The batch keeps its shape, and so its arithmetic.
+            playing = [min(unfinished)] if self.viewer else unfinished
+            envs.send(np.where([number in playing for number in numbers], actions, IDLE))
+            steps = envs.collect()
+            stacker.add(steps.frame, actions, steps.reward, steps.first, steps.terminal)
+            stacks = stacker.current()
+            q = policy.q_values(self.network, stacks)
+            for number in playing:
+                env, episode = number % count, episodes[number]
+                step = TimeStep(*(column[env] for column in steps))
+                episode.record(step, rules.patience, cuts_at)
+                if episode.steps is not None:
+                    episode.steps.append(
+                        (int(actions[env]), step._replace(frame=step.frame.copy()))
+                    )
+                actions[env] = policy.epsilon_greedy(q[[env]], rules.epsilon, randoms[env])[0]
+                if self.viewer and not self.viewer(
+                    FrameInfo(
+                        renders=envs.take_renders(env),
+                        stack=stacks[env],
+                        q=q[env],
+                        action=int(actions[env]),
+                        score=episode.score,
+                        lives=int(step.lives),
+                        episode=number,
+                        saliency=functools.partial(policy.saliency, self.network, stacks[env]),
+                    )
+                ):
+                    return
+                if episode.finished:
+                    numbers[env], actions[env] = number + count, RESTART
+
+    def protocol(self) -> dict[str, Any]:
+        """The settings that applied, which are all that makes two evaluations comparable."""
+        settings, game = self.settings, self.settings.game
+        rules: dict[str, Any] = {"episodes": self.episodes, "epsilon": settings.eval.epsilon}
+        optional: dict[str, Any] = {"sticky": settings.sticky, "patience": settings.eval.patience}
+        if self.info.kind == "atari":
+            rules |= {"sticky": settings.sticky, "noops": game.noops, "max_steps": game.max_steps}
+            optional |= game.model_dump(include={"mode", "difficulty", "full_action_space"})
+        optional["max_steps"] = game.max_steps != config.Game().max_steps and game.max_steps
+        return rules | {name: value for name, value in optional.items() if value}

@@ -1,0 +1,64 @@
+"""What can go wrong in a run without an error. Each is said once."""
+
+import logging
+from collections.abc import Mapping
+
+from agent import config
+from agent.checkpoint import build
+from agent.core import machine
+from agent.core.errors import RunError
+from agent.core.machine import format_bytes
+from agent.envs.spec import EnvInfo
+from agent.memory import Replay
+
+log = logging.getLogger(__name__)
+_OUT_OF_RANGE = 0.01  # of the targets
+_RAM_TO_SAVE = 150 * 10**6
+
+
+class Health:
+    def __init__(self, settings: config.Train, info: EnvInfo) -> None:
+        self._settings = settings
+        self._estimate = settings.memory.capacity * build.row_bytes(settings, info)["compressed"]
+        self._said: set[str] = set()
+
+    def check(self, metrics: Mapping[str, float], memory: Replay) -> None:
+        loss = self._settings.loss
+        if (share := metrics.get("out_of_range", 0)) > _OUT_OF_RANGE:
+            self._warn(
+                "range",
+                f"{share:.0%} of the targets lie outside the range from loss.low={loss.low:g} to "
+                f"loss.high={loss.high:g}, where Q-values saturate. Widen it in a new run.",
+            )
+        if memory.frames == "compressed" and not memory.full and memory.ticks:
+            self._check_compression(memory)
+
+    def check_end(self, step: int, updates: int) -> None:
+        settings = self._settings
+        if step and not updates:
+            needed = settings.warmup + settings.longest_n_step * settings.envs
+            self._warn(
+                "updates",
+                f"the run made no update, so it learned nothing. With warmup={settings.warmup}, "
+                f"n_step={settings.n_step} and envs={settings.envs}, the first comes after about "
+                f"{needed:,} steps.",
+            )
+
+    def _check_compression(self, memory: Replay) -> None:
+        filled = len(memory.ticks) / memory.rows
+        to_come, free = memory.packed_bytes * (1 / filled - 1), machine.usable_ram()
+        if memory.nbytes + to_come > 1.5 * self._estimate + 10**7:
+            self._warn(
+                "compression",
+                f"these frames compress poorly. The full memory will take about "
+                f"{format_bytes(memory.nbytes + to_come)} of RAM, not the "
+                f"{format_bytes(self._estimate)} estimated, and {format_bytes(free)} is free.",
+            )
+        soon = memory.packed_bytes * 2 * self._settings.log_every / (filled * memory.capacity)
+        if to_come > free and free < soon + _RAM_TO_SAVE:
+            raise RunError("RAM is about to run out. Start anew with a lower memory.capacity.")
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning("Warning: %s", message)

@@ -1,0 +1,265 @@
+"""Carry out a plan: put a run together, new or from a snapshot, and see it to its end."""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent import config
+from agent.checkpoint import build, folder, metrics, snapshots
+from agent.checkpoint.sources import open_source
+from agent.config.keys import Values
+from agent.core import files, machine
+from agent.core.errors import DivergedError, RunError
+from agent.envs import gym
+from agent.envs.vector import VectorEnv
+from agent.exchange import importer
+from agent.exchange.experience import Experience
+from agent.exchange.mirror import Mirror
+from agent.training import watchdog
+from agent.training.plan import Plan, make_plan
+from agent.training.signals import StopSignals
+from agent.views import viewers
+
+if TYPE_CHECKING:
+    from agent.training.hooks import Hooks
+
+log = logging.getLogger(__name__)
+Callbacks = Sequence[Callable[[metrics.Record], object]]
+ONE_AT_A_TIME = threading.RLock()  # PyTorch's random numbers and threads belong to the process
+_ENV_STREAM = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `agent.train` returns."""
+
+    folder: Path
+    step: int
+    updates: int
+    episodes: int
+    seconds: float
+    finished: bool
+    _settings: config.Train = field(repr=False)
+
+    def metrics(self) -> list[metrics.Record]:
+        """The records of metrics.jsonl."""
+        return list(metrics.read(self.folder))
+
+
+def train(keys: Values, callbacks: Callbacks, signals: StopSignals, started: float) -> Run:
+    with ONE_AT_A_TIME, ExitStack() as stack:
+        plan, home = _claim(keys, stack)
+        hooks = _assemble(plan, home, stack, callbacks, signals, started)
+        try:
+            finished = _run(hooks)
+        except BaseException as error:
+            _save_what_is_whole(hooks, error)
+            if not (isinstance(error, watchdog.HungError) and signals.received):
+                raise
+            finished = False
+        return Run(
+            folder=home,
+            step=hooks.step,
+            updates=hooks.trainer.learner.updates,
+            episodes=hooks.trainer.counters.episodes,
+            seconds=hooks.seconds,
+            finished=finished,
+            _settings=plan.settings,
+        )
+
+
+def _claim(keys: Values, stack: ExitStack) -> tuple[Plan, Path]:
+    """A plan that was made for the folder as it is under our lock."""
+    while True:
+        named = [keys.get("run"), keys.get("resume")]
+        before = _contents(named)
+        plan = make_plan(keys)
+        viewers.wants_window(plan.settings.watch, quiet=True)
+        with ExitStack() as attempt:
+            home = attempt.enter_context(folder.claim(plan.folder, plan.settings))
+            if _contents(named) == before:  # else another trainer saved while we planned
+                stack.push(attempt.pop_all())
+                return plan, home
+
+
+def _contents(named: list[object]) -> list[object]:
+    places = [
+        snapshots.locate("latest", "resume") if n == "latest" else files.user_path(str(n))
+        for n in named
+        if n
+    ]
+    runs = [place.parent if place.name.startswith("step-") else place for place in places]
+    return [(snapshots.in_run(run), snapshots.read_record(run)) for run in runs]
+
+
+def _run(hooks: "Hooks") -> bool:
+    trainer, first_step = hooks.trainer, time.monotonic()
+    with ExitStack() as stack:
+        stack.enter_context(hooks.progress.showing())
+        if trainer.envs:
+            stack.enter_context(
+                watchdog.watching(trainer.envs, hooks.settings.env, hooks.must_stop)
+            )
+        trainer.run(hooks)
+        hooks.progress.show(hooks.step, trainer.recent_scores, last=True)
+    return hooks.finish(
+        {"start_up": first_step - hooks.started, "loop": time.monotonic() - first_step}
+    )
+
+
+def _save_what_is_whole(hooks: "Hooks", error: BaseException) -> None:
+    """Then have the error say which snapshot stands."""
+    if isinstance(error, Exception) and not isinstance(error, DivergedError):
+        try:
+            hooks.save()
+        except (OSError, RunError, MemoryError) as failure:
+            if str(failure).partition(":")[0] != str(error).partition(":")[0]:
+                error.add_note(f"Saving failed too: {failure}.")
+    newest = snapshots.in_run(hooks.folder)[:1]
+    error.add_note(
+        f"The last whole snapshot is {newest[0]}." if newest else "No snapshot was saved."
+    )
+
+
+def _assemble(
+    plan: Plan,
+    home: Path,
+    stack: ExitStack,
+    callbacks: Callbacks,
+    signals: StopSignals,
+    started: float,
+) -> "Hooks":
+    settings = plan.settings
+    cores = settings.cores or machine.usable_cores()
+    # With few cores the device changes nothing here, so the workers can load while torch does.
+    envs = _start_envs(plan, stack, cores, threads=1) if cores <= 2 else None
+
+    from agent.learning import devices
+    from agent.training import learner_setup
+    from agent.training.hooks import HookCounters, Hooks
+    from agent.training.logger import Logger
+    from agent.training.trainer import Trainer
+    from agent.training.watcher import Watcher
+
+    device = learner_setup.choose_device(plan)
+    settings.threads = settings.threads or learner_setup.default_threads(settings, cores, device)
+    envs = envs or _start_envs(plan, stack, cores, settings.threads)
+    stack.enter_context(devices.configured(settings.threads))
+    learner = learner_setup.make(plan, device)
+    run_id = folder.identity(home)
+    if settings.memory.sqlite:
+        Mirror.check(settings.memory.sqlite, run_id)
+    experience = _experience(plan)
+    trainer, counters = Trainer(settings, envs, experience.training, learner), HookCounters()
+    if plan.resume:
+        log.info("Resuming from %s.", plan.resume.folder)
+        state = plan.resume.state()
+        counters = HookCounters(**state["hooks"])
+        with ExitStack() as replaying:
+            if envs:
+                replaying.enter_context(
+                    watchdog.watching(envs, settings.env, lambda: bool(signals.received))
+                )
+            lost = trainer.set_state(state["trainer"])
+        plan.warnings += [_NOT_REPLAYED.format(lost, settings.envs)] * bool(lost)
+    elif settings.memory.load:
+        memory = experience.training
+        for env in range(memory.envs):
+            learner.rewards.observe(memory.column(env, memory.ticks).reward)
+    step = trainer.counters.step
+    launch = folder.record_start(home, run_id, settings, plan.overrides, step, device.type)
+    _take_over_history(plan, home)
+    _announce(plan, home, launch)
+    logger = stack.enter_context(closing(Logger(home, counters.metrics_bytes, step, callbacks)))
+    mirror = watcher = None
+    if settings.memory.sqlite:
+        mirror = stack.enter_context(closing(Mirror(settings.memory.sqlite, run_id, experience)))
+    if settings.watch:
+        watcher = stack.enter_context(closing(Watcher(settings, plan.info, metrics.read(home))))
+    return Hooks(
+        plan=plan,
+        folder=home,
+        origin={"run_id": run_id, "launch": launch},
+        trainer=trainer,
+        experience=experience,
+        counters=counters,
+        logger=logger,
+        mirror=mirror,
+        watcher=watcher,
+        signals=signals,
+        started=started,
+        evaluation_workers=0 if cores == 1 or not plan.info.has_screens else cores,
+    )
+
+
+_NOT_REPLAYED = (
+    "{} of {} games did not replay to where they were (another ale-py version, or an environment "
+    "that ignores its seed), so they start anew."
+)
+
+
+def _start_envs(plan: Plan, stack: ExitStack, cores: int, threads: int) -> VectorEnv | None:
+    settings = plan.settings
+    if settings.updates:
+        return None
+    spec = build.env_spec(settings, plan.info)
+    cheap_steps = not (plan.info.has_screens or gym.is_foreign(spec))
+    workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - threads, 1)
+    return stack.enter_context(
+        VectorEnv(spec, settings.envs, [settings.seed, _ENV_STREAM], workers)
+    )
+
+
+def _take_over_history(plan: Plan, home: Path) -> None:
+    if plan.resume and plan.in_place:
+        snapshots.set_aside_after(home, plan.resume.step)
+    elif plan.resume and (origin := plan.resume.run_folder) and (origin / metrics.LINES).exists():
+        shutil.copyfile(origin / metrics.LINES, home / metrics.LINES)
+
+
+def _announce(plan: Plan, home: Path, launch: dict[str, object]) -> None:
+    settings = plan.settings
+    log.info(
+        f"Training on {settings.env} with recipe {settings.recipe} and seed {settings.seed}, "
+        f"on {launch['device']} with threads={settings.threads}, in {home}"
+    )
+    log.info(plan.info.layout.summary())
+    if plan.info.kind == "atari":
+        text = "The id names the game only. Frame skip %d and sticky=%g come from the config."
+        log.info(text, settings.game.skip, settings.sticky)
+    if settings.limit is None and not settings.minutes:
+        log.info("This run has no step limit. Ctrl-C saves it and stops.")
+    before = plan.resume.manifest["launch"] if plan.resume else launch
+    if changed := [key for key in ("device", "threads", "versions") if before[key] != launch[key]]:
+        plan.warnings.append(
+            f"the {' and '.join(changed)} changed since the snapshot, so this run may differ from "
+            "one that never stopped."
+        )
+    for warning in plan.warnings:
+        log.warning("Warning: %s", warning)
+
+
+def _experience(plan: Plan) -> Experience:
+    settings, info = plan.settings, plan.info
+    frames, choice = build.choose_store(settings, info)
+    if plan.resume:
+        experience = plan.resume.experience(frames)
+        for memory in (experience.training, experience.validation):
+            memory.gamma, memory.clip_rewards = settings.gamma, settings.clip_rewards
+    else:
+        experience = Experience(
+            build.header(settings, info),
+            build.training_memory(settings, info, frames),
+            build.validation_pool(settings, info),
+        )
+        if settings.memory.load:
+            with closing(open_source(settings.memory.load, experience.header)) as source:
+                importer.load(source, experience)
+    log.info(choice)
+    return experience

@@ -1,0 +1,83 @@
+"""A plan's learner, on a device that has passed a trial, with its share of the cores."""
+
+import numpy as np
+import torch
+
+from agent import config
+from agent.checkpoint import build, weights
+from agent.core import machine
+from agent.core.errors import UserError
+from agent.learning import devices
+from agent.learning.learner import Learner, make_learner
+from agent.memory import Batch
+from agent.networks.motion.trunk import Motion
+from agent.networks.q_network import QNetwork
+from agent.training.plan import Plan
+
+_TRIAL_BATCH = 4
+
+
+def choose_device(plan: Plan) -> torch.device:
+    return devices.choose_device(plan.settings.device, lambda device: trial_update(plan, device))
+
+
+def trial_update(plan: Plan, device: torch.device) -> np.ndarray:
+    """The priorities of two real updates, without the noise that differs between devices."""
+    settings, random = plan.settings, np.random.default_rng(0)
+    blank = build.blank_frame(settings, plan.info)
+    stacks = random.integers(2, size=(_TRIAL_BATCH, settings.game.stack, *blank.shape))
+    stacks, ones = stacks.astype(blank.dtype), np.ones(_TRIAL_BATCH, np.float32)
+    zeros = np.zeros(_TRIAL_BATCH, np.int64)
+    batch = Batch(zeros, stacks, zeros, ones, ones / 2, stacks[::-1].copy(), ones)
+    with devices.keeping_random_state():
+        torch.default_generator.manual_seed(0)
+        learner = Learner(weights.make_network(settings, plan.info).eval(), settings, device)
+        return np.concatenate([learner.update(batch).priorities for _ in range(2)])
+
+
+def default_threads(settings: config.Train, cores: int, device: torch.device) -> int:
+    """The cores that are left go to the environments."""
+    if device.type != "cpu" or settings.network.trunk in ("mlp", "board"):
+        return 1
+    if settings.network.trunk == "motion":  # its update costs about as much as its emulators
+        return min(max(cores // 2, 1), 4)
+    return min(cores - cores // 4, 16)
+
+
+def make(plan: Plan, device: torch.device) -> Learner:
+    settings = plan.settings
+    torch.manual_seed(settings.seed)
+    network = weights.make_network(settings, plan.info)
+    if device.type == "cpu":
+        _check_batch_fits(plan, network)
+    if plan.init:
+        weights.fill(network, plan.init.weights, plan.init.folder)
+        for module in network.modules():
+            if isinstance(module, Motion) and plan.init.info.name != plan.info.name:
+                module.calibrated.fill_(False)  # another game has another background
+    return make_learner(network, settings, device)
+
+
+def _check_batch_fits(plan: Plan, network: QNetwork) -> None:
+    settings, blank = plan.settings, build.blank_frame(plan.settings, plan.info)
+    stack = np.stack([blank] * settings.game.stack)[None]
+    kept: list[int] = []  # what the backward pass needs of one sample, less the weights
+    weight_places = {each.data_ptr() for each in network.parameters()}
+
+    def count(tensor: torch.Tensor) -> torch.Tensor:
+        kept.append(tensor.nbytes * (tensor.data_ptr() not in weight_places))
+        return tensor
+
+    if settings.batch_size > 512:
+        with (
+            devices.keeping_random_state(),
+            torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
+        ):
+            network.eval()(torch.from_numpy(stack))
+        network.train()
+    need, room = settings.batch_size * (2 * sum(kept) + 10 * stack.nbytes), machine.usable_ram()
+    if need > max(room, 2**28):
+        raise UserError(
+            f"batch_size={settings.batch_size} needs about {machine.format_bytes(need)} of RAM, "
+            f"and {machine.format_bytes(room)} is free. Lower it."
+        )

@@ -1,0 +1,113 @@
+"""Each record goes to metrics.jsonl, TensorBoard and the callbacks. No file's fault ends a run."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from agent.checkpoint import metrics
+from agent.checkpoint.metrics import BOARD, LINES, Record
+from agent.envs.gym import keeping_global_random
+from agent.learning.devices import keeping_random_state
+
+log = logging.getLogger(__name__)
+Callback = Callable[[Record], object]
+_CURVE_GROUPS = {"episode": "episode", "progress": "train", "eval": "eval"}
+
+
+class Logger:
+    def __init__(self, run: Path, length: int, step: int, callbacks: Sequence[Callback]) -> None:
+        """Go on from a snapshot at `step`, when the log had `length` bytes."""
+        self.told_to_stop = False
+        self._run, self._callbacks = run, callbacks
+        self._files: dict[str, IO[bytes]] = {}
+        with self._giving_up_on(LINES):
+            self._files[LINES] = file = (run / LINES).open("a+b")
+            self._cut_back(file, length, step)
+        with self._giving_up_on(BOARD):
+            # Redrawn from the start, since TensorBoard's server does not reliably forget steps.
+            (run / BOARD).mkdir(exist_ok=True)
+            for events in (run / BOARD).glob("events.out.tfevents.*"):
+                events.unlink()
+            name = f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+            self._files[BOARD] = (run / BOARD / name).open("wb")
+            self._emit(Event(wall_time=time.time(), file_version="brain.Event:2"))
+            for record in metrics.read(run):
+                self._draw(record)
+
+    def _cut_back(self, file: IO[bytes], length: int, step: int) -> None:
+        """What came after the snapshot will be played again."""
+        file.seek(0)
+        kept = file.read(min(length, os.fstat(file.fileno()).st_size))
+        if len(kept) < length or kept[-1:] not in (b"", b"\n"):
+            log.warning(
+                "Warning: %s is shorter than the snapshot recorded, or was edited. "
+                "The run goes on with the records that are there.",
+                self._run / LINES,
+            )
+            lines = (kept + file.read()).splitlines(keepends=True)
+            kept = b"".join(line for line in lines if not metrics.comes_after(line, step))
+            file.truncate(0)
+            file.write(kept[: kept.rfind(b"\n") + 1])
+            file.flush()
+        else:
+            file.truncate(length)
+
+    def write(self, kind: str, step: int, fields: dict[str, Any]) -> None:
+        line = json.dumps({"kind": kind, "step": step} | fields | {"kind": kind, "step": step})
+        with self._giving_up_on(LINES):
+            if file := self._files.get(LINES):
+                file.write(line.encode() + b"\n")
+                file.flush()
+        with self._giving_up_on(BOARD):
+            self._draw(json.loads(line))
+        for callback in self._callbacks:
+            with keeping_random_state(), keeping_global_random():
+                answer = callback(json.loads(line))
+            self.told_to_stop |= answer is False or answer is np.False_
+
+    def sync(self) -> int:
+        """Make the lines so far durable, and return their length in bytes."""
+        with self._giving_up_on(LINES):
+            if file := self._files.get(LINES):
+                os.fsync(file.fileno())
+                return os.fstat(file.fileno()).st_size
+        return 2**62  # more than there is, so that a resume warns of the gap
+
+    def close(self) -> None:
+        for file in self._files.values():
+            with suppress(OSError):
+                file.close()
+
+    def _draw(self, record: Record) -> None:
+        if (group := _CURVE_GROUPS.get(record["kind"])) and BOARD in self._files:
+            event = Event(wall_time=time.time(), step=int(record["step"]))
+            for name, value in record.items():
+                if isinstance(value, int | float) and name not in ("step", "emulator"):
+                    event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
+            self._emit(event)
+
+    def _emit(self, event: Any) -> None:
+        RecordWriter(self._files[BOARD]).write(event.SerializeToString())
+        self._files[BOARD].flush()
+
+    @contextmanager
+    def _giving_up_on(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning(
+                "Warning: %s cannot be written (%s). The run goes on without it.",
+                self._run / name,
+                error.strerror,
+            )
+            with suppress(OSError, KeyError):
+                self._files.pop(name).close()

@@ -1,0 +1,178 @@
+"""The one training loop: environments -> memory -> learner -> priorities back."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Protocol
+
+import numpy as np
+
+from agent import config
+from agent.checkpoint import build
+from agent.core.state import State
+from agent.envs.emulator import RESTART, TimeStep
+from agent.envs.vector import VectorEnv
+from agent.learning.learner import Learner
+from agent.learning.policy import Explorer
+from agent.memory import Replay
+from agent.training import schedules
+
+_POLICY_STREAM = 2
+_CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 4096, 8 << 20
+
+
+class Hooks(Protocol):
+    def before_step(self) -> bool:
+        """Log, evaluate and save, if due. False ends the loop."""
+
+    def after_step(self, episodes: list[State]) -> None: ...
+    def budget_spent(self) -> float: ...
+
+
+@dataclass
+class Counters:
+    step: int = 0
+    episodes: int = 0
+    playing: bool = False
+    learning_since: int | None = None
+    updates_owed: float = 0.0
+
+
+class Trainer:
+    def __init__(
+        self, settings: config.Train, envs: VectorEnv | None, memory: Replay, learner: Learner
+    ) -> None:
+        """With no `envs` there is no play, and each step is one update."""
+        self.settings, self.envs, self.memory, self.learner = settings, envs, memory, learner
+        self.counters = Counters()
+        self.recent_scores: deque[float] = deque(maxlen=20)
+        self.seconds_in: dict[str, float] = defaultdict(float)
+        random = np.random.default_rng([settings.seed, _POLICY_STREAM])
+        self._explorer = Explorer(settings.envs, settings.epsilon.hold, random)
+        self._actions: np.ndarray | None = None  # of a step that has begun, and may yet fail
+        self._sums: dict[str, list[float]] = {}  # of each metric, with their count
+
+    def run(self, hooks: Hooks) -> None:
+        envs, memory, learner, counters = self.envs, self.memory, self.learner, self.counters
+        while hooks.before_step():
+            if self._actions is None:
+                with self.timing("acting"):
+                    self._actions = self._choose_actions()
+                self._earn_updates()
+            if envs:
+                envs.send(self._actions)  # the workers step while this process learns
+            self._anneal(hooks)
+            while counters.updates_owed >= 1 - 1e-9 and len(memory):
+                with self.timing("sampling"):
+                    beta = self.scheduled(self.settings.beta)
+                    batch = memory.sample(self.settings.batch_size, beta, out=learner.batch)
+                with self.timing("update"):
+                    priorities, metrics = learner.update(batch)
+                with self.timing("sampling"):
+                    memory.update_priorities(batch.id, priorities)
+                counters.updates_owed -= 1
+                self._add_up(metrics)
+            with self.timing("emulator"):
+                time_step = envs.collect() if envs else None
+            counters.step += envs.count * counters.playing if envs else 1
+            with self.timing("storing"):
+                episodes = self._store(self._actions, time_step) if time_step else []
+            self._actions = None
+            hooks.after_step(episodes)
+
+    def _choose_actions(self) -> np.ndarray:
+        count, network = self.settings.envs, self.learner.online
+        if not self.counters.playing:
+            return np.full(count, RESTART)
+        epsilon = self.scheduled(self.settings.epsilon)
+        if epsilon < 1 or network.masked:
+            return self._explorer.choose(self.learner.q_values(self.memory.current()), epsilon)
+        if self._explorer.holds:
+            return self._explorer.choose(np.zeros((count, network.actions)), epsilon)
+        return self._explorer.random.integers(network.actions, size=count)
+
+    def _earn_updates(self) -> None:
+        counters, memory, settings = self.counters, self.memory, self.settings
+        if self.envs and not counters.playing:
+            return
+        if counters.learning_since is None:
+            warm = len(memory) >= settings.warmup or memory.full or not self.envs
+            if not (warm and len(memory)):
+                return
+            counters.learning_since = counters.step
+            count = max(min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // memory.blank.size), 2)
+            self.learner.calibrate(build.spread_over(memory, count))
+        counters.updates_owed += settings.envs / settings.update_every if self.envs else 1
+
+    def _store(self, actions: np.ndarray, step: TimeStep) -> list[State]:
+        """Returns the episodes that ended."""
+        clock = np.full(len(actions), self.counters.step)
+        notes = np.array([clock, step.episode, step.score, step.lives]).T
+        self.memory.add(step.frame, actions, step.reward, step.first, step.terminal, notes)
+        self.learner.rewards.observe(step.reward)
+        self.counters.playing = True
+        ended = [
+            {"score": float(step.score[env]), "length": int(step.length[env]), "emulator": env}
+            for env in np.flatnonzero(step.over).tolist()
+        ]
+        self._explorer.left[step.over] = 0
+        self.counters.episodes += len(ended)
+        self.recent_scores.extend(episode["score"] for episode in ended)
+        return ended
+
+    @property
+    def steps_learning(self) -> int:
+        since = self.counters.learning_since
+        return 0 if since is None else self.counters.step - since
+
+    def scheduled(self, schedule: config.Schedule) -> float:
+        return schedules.value_at(schedule, self.steps_learning)
+
+    def _anneal(self, hooks: Hooks) -> None:
+        settings, plans = self.settings, self.settings.schedule
+        now = (self.steps_learning, hooks.budget_spent())
+        if plans.lr.end is not None:  # otherwise it is a user's learner's to change
+            self.learner.lr = schedules.annealed(settings.lr, plans.lr, *now)
+        self.memory.gamma = schedules.annealed(settings.gamma, plans.gamma, *now)
+        self.memory.horizon = round(schedules.annealed(settings.n_step, plans.n_step, *now))
+
+    def _add_up(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            total, count = self._sums.get(name, (0.0, 0))
+            self._sums[name] = [total + float(value), count + 1]
+
+    def take_means(self) -> dict[str, float]:
+        """The learner's metrics since the last call."""
+        sums, self._sums = self._sums, {}
+        return {name: total / count for name, (total, count) in sums.items()}
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds_in[part] += time.perf_counter() - start
+
+    def get_state(self) -> State:
+        return {
+            "counters": asdict(self.counters),
+            "sums": self._sums,
+            "recent_scores": list(self.recent_scores),
+            "random": self._explorer.random.bit_generator.state,
+            "held": np.stack([self._explorer.held, self._explorer.left]),
+            "actions": self._actions,
+            "learner": self.learner.get_state(),
+            "emulators": self.envs.get_state() if self.envs else [],
+        }
+
+    def set_state(self, state: State) -> int:
+        """Returns how many environments could not be put back into their episode."""
+        self.counters, self._sums = Counters(**state["counters"]), state["sums"]
+        self.recent_scores.extend(state["recent_scores"])
+        self._explorer.random.bit_generator.state = state["random"]
+        if "held" in state:
+            self._explorer.held, self._explorer.left = state["held"]
+        self._actions = state.get("actions")
+        self.learner.set_state(state["learner"])
+        return self.envs.set_state(state["emulators"]) if self.envs else 0

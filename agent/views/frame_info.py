@@ -1,0 +1,26 @@
+"""What a viewer is told: once about the show, then about each agent step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+NO_DISPLAY = "A window needs a display, and there is none. Record with video=game.mp4 instead."
+
+
+class Show(NamedTuple):
+    env: str
+    actions: list[str]
+    episodes: int | None  # None if there is no end to them
+    screens_per_second: int
+
+
+class FrameInfo(NamedTuple):
+    renders: list[np.ndarray]  # the colour screens that led here
+    stack: np.ndarray
+    q: np.ndarray
+    action: int
+    score: float
+    lives: int
+    episode: int  # counted from 0
+    saliency: Callable[[], np.ndarray]

@@ -1,0 +1,3 @@
+# IQN (Dabney et al. 2018)
+kind: quantile
+quantiles: 8

@@ -1,0 +1,4 @@
+# for numbers
+trunk: mlp
+hidden: 128
+normalize: true

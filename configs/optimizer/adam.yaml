@@ -1,0 +1,3 @@
+# Adam, with Rainbow's epsilon
+kind: adam
+eps: 1.5e-4

@@ -1,0 +1,76 @@
+import json
+import sys
+
+import gymnasium
+import pytest
+import torch
+
+import agent
+from agent.memory import Replay
+from agent.run import player, snapshots
+from agent.training.evaluation import Evaluation
+from helpers import ATARI, CARTPOLE, lines
+
+
+def test_an_agent_that_never_fires_is_cut_short_soon(cli):
+    cli("train", "env=Breakout", *ATARI, "game.max_steps=27000", "steps=0", "run=run")
+    snapshot = snapshots.find("run", "checkpoint")
+    network = player.load_network(snapshot, "cpu")
+    torch.nn.init.zeros_(network.advantage.weight)
+    torch.nn.init.zeros_(network.advantage.bias)
+    snapshot.settings.eval.epsilon = 0
+    (game,) = Evaluation(network, snapshot.settings, snapshot.info, 1, [0]).play()
+    assert game.cut_short
+    assert game.length < 1100
+
+
+def test_eval_reports_scores_and_games_cut_short(cli, pong_run):
+    result = cli("eval", f"checkpoint={pong_run}", "episodes=2")
+    assert result.out["mean"] == sum(result.out["scores"]) / 2
+    assert result.out["human_normalized"] == pytest.approx((result.out["mean"] + 20.7) / 35.3)
+    assert "2 of 2 games" in result.err
+
+
+def test_the_seed_decides_the_scores(cli, cartpole_run):
+    def scores(seed):
+        words = (f"checkpoint={cartpole_run}", "episodes=7", "epsilon=0.5", f"seed={seed}")
+        return cli("eval", *words).out["scores"]
+
+    assert scores(0) == scores(0) != scores(1)
+    assert len(scores(0)) == 7
+
+
+def test_evaluations_keep_the_best_and_fill_a_pool_apart(cartpole_run):
+    evaluations = lines(cartpole_run, "eval")
+    best = json.loads((cartpole_run / "best/manifest.json").read_text())
+    assert best["evaluation"]["mean"] == max(line["mean"] for line in evaluations)
+    assert all(line["held_out_loss"] > 0 and "held_out_q" in line for line in evaluations)
+    pool = Replay.load(cartpole_run / "step-000001200/validation")
+    assert len(pool) == sum(sum(line["scores"]) for line in evaluations[:-1])  # 1 a step
+
+
+def test_the_pool_keeps_only_its_newest_rows(cli):
+    cli("train", *CARTPOLE, "steps=800", "eval.every=400", "eval.pool=20", "run=run")
+    pool = Replay.load("run/step-000000800/validation")
+    assert pool.column(0, pool.ticks).notes[:, 0].tolist() == [800] * 20
+
+
+def test_the_shipped_pong_agent_wins_in_a_plain_gymnasium_loop():
+    shipped = agent.load("pretrained/Pong")
+    env = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0)
+    screen, score, over = env.reset(seed=0)[0], 0, False
+    shipped.reset()
+    while not over:
+        screen, reward, over, *_ = env.step(shipped.act(screen))
+        score += reward
+    assert score >= 19
+
+
+def test_a_snapshot_imports_only_code_that_is_named(cli, refused, monkeypatch):
+    cli("train", *CARTPOLE, "env=toy_envs:Toy-v0", "steps=20", "run=run")
+    monkeypatch.delitem(sys.modules, "toy_envs")
+    for words in (("eval", "checkpoint=run"), ("train", "resume=run"), ("train", "init=run")):
+        assert "env=toy_envs:Toy-v0" in refused(*words)
+    cli("inspect", "checkpoint=run")
+    assert agent.load("run").act([0, 0, 0]) in (-1, 0, 1)
+    assert "toy_envs" not in sys.modules
