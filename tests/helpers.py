@@ -6,6 +6,15 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
+from agent import config
+from agent.config.composition import shipped_recipe
+from agent.envs.layout import Layout, Part
+from agent.learning.learner import Learner
+from agent.learning.objectives import make_objective
+from agent.networks.q_network import QNetwork
+
 ROOT = Path(__file__).parent.parent
 SMALL = ("cores=1", "device=cpu", "batch_size=8", "warmup=100", "network.hidden=16", "eval.every=0")
 CARTPOLE = ("env=CartPole-v1", "envs=4", "memory.capacity=1000", *SMALL)
@@ -63,3 +72,22 @@ def flip_byte(path):
 
 def doc_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def layout_of(shape):
+    """For stacks of this shape: grey screens, or vectors."""
+    if len(shape) == 2:
+        return Layout([Part("numbers", [shape[1]])])
+    return Layout([Part("screen", list(shape[1:]), range=[0, 255], grey=True)])
+
+
+def make_network(shape, actions=2, recipe=None, **changes):
+    values = shipped_recipe(recipe, "atari") if recipe else {}
+    values |= dict(zip(("game.stack", "game.height", "game.width"), shape, strict=False))
+    settings = config.validate(config.Train, values | {"env": "none"} | config.flatten(changes))
+    return QNetwork(layout_of(shape), actions, settings, make_objective(settings.loss)), settings
+
+
+def make_learner(recipe, changes, shape, device="cpu", kind=Learner):
+    torch.manual_seed(0)
+    return kind(*make_network(shape, recipe=recipe, **changes), torch.device(device))

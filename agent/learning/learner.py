@@ -14,6 +14,7 @@ from agent.core import plugins
 from agent.core.errors import DivergedError
 from agent.core.state import State
 from agent.learning import devices, losses, optimizers, persistence, policy
+from agent.learning.fused import update as fused
 from agent.learning.objectives import BUILT_IN, LossOutput, Transitions
 from agent.learning.rewards import RewardScale
 from agent.memory import Batch
@@ -47,7 +48,10 @@ class Learner:
         self.updates = 0
         self.batch: Batch | None = None  # to sample into
         self._cuda = self._cuda_update() if device.type == "cuda" else None
-        self._metric_names: list[str] = []
+        self._fused = None
+        if type(self) is Learner and fused.applies(self):
+            self._fused = fused.FusedUpdate(self, min(settings.threads or 1, settings.batch_size))
+        self._metric_names = fused.METRICS
         self._not_saved = {*vars(self), "_not_saved"} - {"online", "target", "optimizer", "updates"}
         self._not_saved -= {"rewards", "ema"} if settings.ema else {"rewards"}
 
@@ -58,6 +62,8 @@ class Learner:
 
     def q_values(self, stacks: np.ndarray) -> np.ndarray:
         """What training acts on."""
+        if self._fused:
+            return self._fused.online.q_values(stacks)
         return policy.q_values(self.online, stacks)
 
     def loss(self, batch: Transitions) -> LossOutput:
@@ -86,23 +92,31 @@ class Learner:
             group["lr"] = self.lr
         if self.updates % _OBSERVE_EVERY == 0:
             self._observe(batch)
-        if self._cuda:
-            packed, self.batch = self._cuda(batch), self._cuda.batch
-        else:
-            packed, self.batch = (
-                self._packed_step(devices.as_transitions(batch, self.device)),
-                batch,
-            )
+        # The average is a plain mean at first, so that the random start is forgotten at once.
+        ema_rate, count = max(self.settings.ema, 1 / (self.updates + 1)), len(batch.id)
+        numbers = (
+            self._fused(batch, self.lr, ema_rate)
+            if self._fused
+            else self._step_and_average(batch, ema_rate)
+        )
+        self.batch = self._cuda.batch if self._cuda else batch
         self.updates += 1
         if self.updates % self.settings.target_every == 0:
             self.target.load_state_dict(self.online.state_dict())
-        if self.settings.ema:
-            self._average()
-        numbers, count = packed.cpu().numpy(), len(batch.id)  # the one read from the device
         metrics = dict(zip(self._metric_names, numbers[count:].tolist(), strict=True))
         if not np.isfinite(numbers[: count + 1]).all():
             raise DivergedError(_DIVERGED.format("the loss is"))
         return UpdateResult(numbers[:count], metrics | dict(self.after_update() or {}))
+
+    def _step_and_average(self, batch: Batch, ema_rate: float) -> np.ndarray:
+        """The plain PyTorch path, which `fused` is tested against."""
+        if self._cuda:
+            packed = self._cuda(batch)
+        else:
+            packed = self._packed_step(devices.as_transitions(batch, self.device))
+        if self.settings.ema:
+            self._average(ema_rate)
+        return packed.cpu().numpy()  # the one read from the device
 
     def _packed_step(self, batch: Transitions) -> Tensor:
         """The priorities and then the metrics, in one tensor."""
@@ -148,9 +162,7 @@ class Learner:
                     network.reward_scale.fill_(scale)
 
     @torch.no_grad()
-    def _average(self) -> None:
-        # A plain mean at first, so that the random start is forgotten at once.
-        rate = max(self.settings.ema, 1 / self.updates)
+    def _average(self, rate: float) -> None:
         mine: list[Tensor] = list(self.ema.parameters())
         torch._foreach_lerp_(mine, list(self.online.parameters()), rate)
         for buffer, theirs in zip(self.ema.buffers(), self.online.buffers(), strict=True):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SIGMA_IN_BINS = 0.75
+SIGMA_IN_BINS = 0.75
 
 
 def symlog(values: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
 def gaussian_histogram(target: Tensor, edges: Tensor) -> Tensor:
     """HL-Gauss: a scalar target spread over the bins around it (Farebrother et al. 2024)."""
     centre = symlog(target).clamp(edges[0], edges[-1])
-    sigma = _SIGMA_IN_BINS * (edges[1] - edges[0])
+    sigma = SIGMA_IN_BINS * (edges[1] - edges[0])
     below = torch.erf((edges - centre[:, None]) / (sigma * math.sqrt(2)))
     return below.diff() / (below[:, -1:] - below[:, :1])
 

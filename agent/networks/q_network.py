@@ -11,6 +11,7 @@ from agent.core.errors import UserError, describe
 from agent.envs.layout import Layout
 from agent.networks.encoders import Encoders, make_encoder
 from agent.networks.layers import NoisyLinear, SharedBiasLinear
+from agent.networks.sparse_linear import SparseLinear
 
 if TYPE_CHECKING:
     from agent.learning.objectives import Objective
@@ -42,7 +43,10 @@ class QNetwork(nn.Module):
         def linear(inputs: int, outputs: int) -> nn.Linear:
             if parts.noisy:
                 return NoisyLinear(inputs, outputs, parts.sigma)
-            return nn.Linear(inputs, outputs)
+            # These trunks are sure to end in a ReLU, as the sparse layer needs.
+            return (SparseLinear if parts.trunk in ("motion", "board") else nn.Linear)(
+                inputs, outputs
+            )
 
         # The dueling streams' first layers read the same features, so they are one matrix.
         self._split = parts.dueling and parts.streams == "separate"

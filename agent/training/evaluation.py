@@ -102,6 +102,7 @@ class Evaluation:
         )
         cuts_at = game.max_steps if game.max_steps < full_length else None
         stacker = build.stacker(self.settings, self.info, count)
+        q_values = policy.q_function(self.network)
         randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
         numbers = list(range(count))  # the episode that each environment is at
         actions = np.full(count, RESTART)
@@ -112,7 +113,7 @@ class Evaluation:
             steps = envs.collect()
             stacker.add(steps.frame, actions, steps.reward, steps.first, steps.terminal)
             stacks = stacker.current()
-            q = policy.q_values(self.network, stacks)
+            q = q_values(stacks)
             for number in playing:
                 env, episode = number % count, episodes[number]
                 step = TimeStep(*(column[env] for column in steps))

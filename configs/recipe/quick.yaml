@@ -19,3 +19,7 @@ beta: {start: 0.4, end: 0.4}
 memory: {capacity: 200_000, sampler: proportional, alpha: 0.5}
 snapshot: {every: 100_000}
 eval: {every: 250_000}
+beyond_atari:  # rewards may have any scale, and their sizes matter
+  clip_rewards: false
+  scale_rewards: true
+  loss: {low: -100, high: 100, action_gap: 0}

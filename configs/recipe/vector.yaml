@@ -8,15 +8,16 @@ lr: 1e-3
 batch_size: 128
 n_step: 5
 clip_rewards: false
+scale_rewards: true
 update_every: 8
 target_every: 50
 ema: 0.005
 log_every: 1000
 game: {stack: 1}
-network: {trunk: mlp, hidden: 128, layer_norm: true, dueling: true, streams: shared}
+network: {trunk: mlp, normalize: true, hidden: 128, layer_norm: true, dueling: true, streams: shared}
 loss: {kind: scalar, double: true}
 optimizer: {clip: 10}
-epsilon: {start: 1, end: 0.05, steps: 20_000}
+epsilon: {start: 1, end: 0.05, steps: 20_000, hold: 100}
 beta: {start: 0.4, end: 1, steps: 100_000}
 memory: {capacity: 100_000, sampler: proportional, alpha: 0.5}
 snapshot: {every: 50_000}

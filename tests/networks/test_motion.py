@@ -4,6 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from agent.networks.motion.trunk import Motion, steered_axes
+from agent.networks.sparse_linear import SparseLinear
 
 
 @pytest.mark.parametrize("shape", [(4, 42, 40), (2, 23, 31), (1, 12, 13)])
@@ -70,3 +71,24 @@ def test_the_steered_axis_is_found_beside_a_thing_that_moves_by_itself(moves, ex
             for frame, (y, x) in zip(frames[:, at], (start, start + move), strict=True):
                 frame[y : y + 2, x : x + 2] = 100
     assert steered_axes(frames[0], actions, frames[1]).tolist() == expected
+
+
+def test_colour_planes_equal_dense_convolutions():
+    torch.manual_seed(0)
+    trunk, stacks = Motion((6, 20, 17), planes=3), torch.randint(3, (4, 6, 20, 17), dtype=torch.uint8)
+    trunk.background.random_(3)
+    trunk.scale.fill_(1)
+    assert_close(trunk(stacks), trunk(stacks.float()), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [7, 16, 51, 128, 306])
+def test_the_sparse_linear_layer_equals_pytorchs_after_a_relu(outputs):
+    torch.manual_seed(0)
+    layer, before = SparseLinear(40, outputs), torch.randn(9, 40, requires_grad=True)
+    results = []
+    for forward in (SparseLinear.forward, torch.nn.Linear.forward):
+        out = forward(layer, before.relu())
+        results.append([out, *torch.autograd.grad(out.square().sum(), [before, *layer.parameters()])])
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        assert torch.equal(layer(before.relu()), results[0][0])

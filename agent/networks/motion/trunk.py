@@ -78,13 +78,12 @@ class Motion(nn.Module):
         shifts = torch.zeros(len(stacks), dtype=torch.int64, device=stacks.device)
         if shift:
             shifts = shifts.random_(-shift, shift + 1) * self.steered[1]
-        weight = self.weight * self.scale
-        if not (stacks.is_cpu and stacks.dtype == torch.uint8 and self.planes == 1):
-            return self._dense(stacks, weight, shifts, shift)
-        layers = (weight, self.bias, self.second.weight)
-        change = sparse.change_from_rest(stacks, shifts, self.background, *layers)
-        rest = self.second(self.bias.relu().repeat(sparse.NEXT_KERNEL**2))
-        return change.add_(rest).relu_().flatten(1)
+        if not (stacks.is_cpu and stacks.dtype == torch.uint8):
+            return self._dense(stacks, self.weight * self.scale, shifts, shift)
+        background = self.background.numpy().reshape(self.planes, -1, self.background.shape[1])
+        layers = (self.weight, self.bias, self.second.weight, self.second.bias)
+        pixels = (stacks.numpy(), shifts.numpy(), background, self.scale.numpy()[()])
+        return sparse.Convolutions.apply(pixels, *layers)
 
     def _dense(self, stacks: Tensor, weight: Tensor, shifts: Tensor, margin: int) -> Tensor:
         older, newest = stacks[:, : -self.planes].float(), stacks[:, -self.planes :].float()

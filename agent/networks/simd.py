@@ -1,0 +1,91 @@
+"""Runs of floats as single values in compiled loops.
+
+Written as plain loops, short runs go through memory, with a check for overlap at every use. As
+LLVM vectors they stay in registers, on any processor. Offsets count floats from an array's start,
+and are not checked.
+"""
+
+import functools
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+# The most floats that fit in half of the vector registers. Results do not depend on it.
+WIDE = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+
+
+class _Run(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        super().__init__(f"run of {width}")
+        self.width = width
+
+
+def _vector(run: _Run) -> Any:
+    return ir.VectorType(ir.FloatType(), run.width)
+
+
+@register_model(_Run)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, run: _Run) -> None:
+        super().__init__(manager, run, _vector(run))
+
+
+def _address(context: Any, builder: Any, kind: Any, run: _Run, array: Any, offset: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(start, [offset]), _vector(run).as_pointer())
+
+
+@functools.cache
+def loader(width: int) -> Any:
+    """(array, offset) -> a run of `width` floats."""
+
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            return builder.load(_address(context, builder, array, _Run(width), *arguments), align=4)
+
+        return _Run(width)(array, types.intp), emit
+
+    return intrinsic(load)
+
+
+def _store(_: Any, array: Any, offset: Any, run: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, array, run, *arguments[:2]), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, run), emit
+
+
+def _add_scaled(_: Any, total: _Run, scale: Any, run: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        first = builder.insert_element(_vector(run)(None), arguments[1], ir.IntType(32)(0))
+        zeros = ir.VectorType(ir.IntType(32), run.width)(None)
+        product = builder.fmul(
+            builder.shuffle_vector(first, first, zeros), arguments[2], flags=["contract"]
+        )
+        return builder.fadd(arguments[0], product, flags=["contract"])
+
+    return total(total, types.float32, run), emit
+
+
+def _add(_: Any, one: _Run, other: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments)
+
+    return one(one, other), emit
+
+
+def _relu(_: Any, run: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        zeros = _vector(run)(None)
+        return builder.select(builder.fcmp_ordered("<", arguments[0], zeros), zeros, arguments[0])
+
+    return run(run), emit
+
+
+add: Any = intrinsic(_add)
+relu: Any = intrinsic(_relu)
+store: Any = intrinsic(_store)  # (array, offset, run)
+add_scaled: Any = intrinsic(_add_scaled)  # (total, scale, run) -> total + scale * run
