@@ -27,6 +27,12 @@ def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111  (pathlib's raises on an unknown ~name)
 
 
+def sqlite_uri(path: Path) -> str:
+    """For reading only. SQLite takes no host, so a UNC path's goes into the path."""
+    uri = path.resolve().as_uri()
+    return f"{uri if uri.startswith('file:///') else uri.replace('file:', 'file://', 1)}?mode=ro"
+
+
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

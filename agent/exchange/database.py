@@ -1,6 +1,7 @@
 """Exporting a SQLite database, and reading one that its user may have edited."""
 
 import json
+import os
 import sqlite3
 import struct
 from collections.abc import Iterator
@@ -21,7 +22,21 @@ LARGEST_FILE = 100 * 10**9
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
+def _require_unused(path: Path) -> None:
+    """A trainer holds its database open in WAL mode, which no one else can then leave."""
+    if path.exists():
+        with closing(sqlite3.connect(path, timeout=0)) as connection:
+            try:
+                connection.execute("PRAGMA journal_mode = DELETE")
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+                    raise UserError(
+                        f"{path} is in use, perhaps by a trainer. Choose another name."
+                    ) from None
+
+
 def export(experience: Experience, path: Path) -> int:
+    _require_unused(path)
     with files.whole_file(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
         try:
             connection.execute("PRAGMA journal_mode = OFF")  # a failure discards the whole file
@@ -48,7 +63,9 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    # A database left in WAL mode needs new files beside it, unless it is known not to change.
+    frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
+    connection = sqlite3.connect(files.sqlite_uri(path) + "&immutable=1" * frozen, uri=True)
     connection.execute("PRAGMA trusted_schema = OFF")
     connection.execute("BEGIN")  # one view, even of a database that a run is writing
     return connection
@@ -87,7 +104,7 @@ class Database:
             )
             blank = np.broadcast_to(np.zeros((), np.uint8 if len(shape) > 1 else np.float32), shape)
             env = self.meta["env"]
-        except (KeyError, ValueError, TypeError):
+        except (KeyError, ValueError, TypeError, OverflowError):
             raise UserError(f"{self.path} is not a database that agent wrote.") from None
         if version > schema.FORMAT_VERSION:
             raise UserError(f"{self.path} has a newer format (version {version}). Upgrade agent.")

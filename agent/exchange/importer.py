@@ -84,6 +84,7 @@ def _fill(spool: _Spool, memory: Replay) -> None:
             if part := column[max(ticks.start - padding, 0) : max(ticks.stop - padding, 0)]:
                 block[-len(part) :, env] = spool.read(part)
                 block["first"][-len(part), env] |= part.start == column.start
+        block["terminal"] &= ~block["first"]  # what led to a first row is not in this memory
         notes = np.stack([0 * block["game"], block["game"], block["score"], block["lives"]], axis=2)
         fields = [block[name] for name in ("frame", "action", "reward", "first", "terminal")]
         for row in zip(*fields, notes, strict=True):

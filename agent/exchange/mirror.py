@@ -4,12 +4,12 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 
 from agent.core import files
-from agent.core.errors import RunError, UserError
+from agent.core.errors import UserError
 from agent.exchange import database, schema
 from agent.exchange.experience import Experience
 from agent.exchange.schema import Lane
@@ -40,6 +40,7 @@ class Mirror:
         # Per lane, the first tick whose return or priority may be missing. None before any batch.
         self._unsettled: list[int] | None = None
         self._written: list[int] = []
+        self._failed = False
         self.sync(refresh=True)
 
     def sync_if_due(self) -> None:
@@ -48,6 +49,8 @@ class Mirror:
 
     def sync(self, refresh: bool = False) -> None:
         """Write the new rows. With `refresh`, also bring every old row's priority up to date."""
+        if self._failed:
+            return
         try:
             with self._transaction():
                 if self._unsettled is None:
@@ -56,12 +59,19 @@ class Mirror:
             self._unsettled = unsettled
             self._written = [lane.memory.ticks.stop for lane in self._lanes]
         except sqlite3.Error as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                raise RunError(f"memory.sqlite={self._path} cannot be written: {error}.") from None
-            log.warning("Another program is writing to %s. Its update is put off.", self._path)
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                log.warning("Another program is writing to %s. Its update is put off.", self._path)
+            else:
+                text = (
+                    "Warning: %s cannot be written (%s). The run goes on; a resume catches it up."
+                )
+                log.warning(text, self._path, error)
+                self._failed = True
         self._synced_at = time.monotonic()
 
     def close(self) -> None:
+        with suppress(sqlite3.Error):  # one plain file, which opens in a read-only folder too
+            self._connection.execute("PRAGMA journal_mode = DELETE")
         self._connection.close()
 
     @contextmanager

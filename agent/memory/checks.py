@@ -1,7 +1,9 @@
 """Argument checks. Each raises ValueError, and runs before anything is changed."""
 
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -44,6 +46,13 @@ def blank_frame(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return blank
 
 
+def extras(fields: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    try:
+        return {str(name): blank_frame(*field) for name, field in fields.items()}
+    except (TypeError, AttributeError):
+        raise ValueError("extras must be a dict of name: (shape, dtype)") from None
+
+
 def frames(values: ArrayLike, envs: int, blank: np.ndarray) -> np.ndarray:
     array, shape = np.asarray(values), (envs, *blank.shape)
     if array.shape != shape or array.dtype != blank.dtype:
@@ -51,6 +60,18 @@ def frames(values: ArrayLike, envs: int, blank: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "fc" and not np.isfinite(array).all():
         raise ValueError("frame must be finite")
     return array
+
+
+def cast(name: str, values: ArrayLike, count: int, blank: np.ndarray) -> np.ndarray:
+    """`count` values like `blank`. Floats may be rounded, and nothing else may change."""
+    array, shape = np.asarray(values), (count, *blank.shape)
+    if array.shape != shape or array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be {blank.dtype} {shape}, not {array.dtype} {array.shape}")
+    with np.errstate(all="ignore"):
+        typed = np.ascontiguousarray(array, blank.dtype)
+    if not (np.isfinite(typed) if blank.dtype.kind == "f" else typed == array).all():
+        raise ValueError(f"{name} must be finite, and fit in {blank.dtype}")
+    return typed
 
 
 def _vector(name: str, values: ArrayLike, kinds: str, dtype: type, what: str) -> np.ndarray:

@@ -9,8 +9,10 @@ import zstandard
 
 from agent.core.jit import compiled
 from agent.core.state import as_bytes
+from agent.memory import deltas
 
 BLOCK = 8  # consecutive frames of one emulator differ little, so they are compressed together
+_ZSTD, _DELTAS = 0, 1  # a sealed block's last byte
 
 
 class FrameStore(Protocol):
@@ -43,9 +45,9 @@ class RawFrames:
 @compiled
 def _plan(
     slots: np.ndarray, envs: int, open_start: int, open_stop: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sealed blocks to decode, and each slot's place in the scratch array once they are."""
-    blocks = np.empty(len(slots), np.int64)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sealed blocks to decode, a bit for each frame wanted of them, and each slot's place."""
+    blocks, wanted = np.zeros((2, len(slots)), np.int64)
     places = np.zeros(len(slots), np.int64)
     decoded = {-1: -1}
     for at in range(len(slots)):
@@ -61,48 +63,70 @@ def _plan(
                 blocks[order] = block
                 decoded[block] = order
             page = 1 + envs + decoded[block]
+            wanted[page - 1 - envs] |= 1 << row % BLOCK
         places[at] = page * BLOCK + row % BLOCK
-    return blocks[: len(decoded) - 1], places
+    return blocks[: len(decoded) - 1], wanted, places
 
 
 class CompressedFrames:
+    """Blocks that change little are kept as deltas, which decode fastest. zstd takes the rest."""
+
     def __init__(self, rows: int, envs: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._rows, self._envs = rows, envs
         self._sealed = [b""] * (-(-rows // BLOCK) * envs)
         # Pages of one block each: zeros, each emulator's open block, then room to decode into.
         self._pages = np.zeros((1 + envs, BLOCK, *shape), dtype)
-        self._decode_targets: list[memoryview] = []
+        self._reference: np.ndarray | None = None
+        self._scratch = np.empty(self._pages[0].nbytes // 8 + 64, np.uint8)
         self._open = (0, 0)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
+        self.packed_bytes = 0
 
     def write(self, row: int, frames: np.ndarray) -> None:
         self._pages[1 : 1 + self._envs, row % BLOCK] = frames
         self._open = (row - row % BLOCK, row + 1)
         if (row + 1) % BLOCK == 0 or row + 1 == self._rows:
             for env in range(self._envs):
-                packed = self._compressor.compress(as_bytes(self._pages[1 + env]))
-                # A copy, because `packed` keeps the allocation for its worst-case size.
-                self._sealed[row // BLOCK * self._envs + env] = bytes(memoryview(packed))
+                block, packed = row // BLOCK * self._envs + env, self._seal(self._bytes()[1 + env])
+                self.packed_bytes += len(packed) - len(self._sealed[block])
+                self._sealed[block] = packed
+
+    def _seal(self, page: np.ndarray) -> bytes:
+        if self._reference is None:
+            self._reference = page[-1].copy()
+        length = deltas.encode(page, self._reference, self._scratch)
+        if not 0 <= length <= page.nbytes // 32:
+            packed = self._compressor.compress(as_bytes(page))
+            if length < 0 or 2 * len(packed) < length:
+                return packed + bytes([_ZSTD])
+        return self._scratch[:length].tobytes() + bytes([_DELTAS])
 
     def locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        blocks, places = _plan(slots.reshape(-1), self._envs, *self._open)
-        if len(blocks) > len(self._decode_targets):
-            self._grow(len(blocks))
-        for block, target in zip(blocks.tolist(), self._decode_targets, strict=False):
-            self._decompressor.stream_reader(self._sealed[block]).readinto(target)
+        blocks, wanted, places = _plan(slots.reshape(-1), self._envs, *self._open)
+        kept = 1 + self._envs
+        if kept + len(blocks) > len(self._pages):
+            grown = np.empty((kept + len(blocks), *self._pages.shape[1:]), self._pages.dtype)
+            grown[:kept] = self._pages[:kept]
+            self._pages = grown
+        sealed, pages = [self._sealed[block] for block in blocks.tolist()], self._bytes()[kept:]
+        for at, packed in enumerate(sealed):
+            if packed[-1] == _ZSTD:
+                self._decompressor.stream_reader(packed).readinto(pages[at].data.cast("B"))
+                sealed[at] = b""
+        if data := b"".join(sealed):
+            assert self._reference is not None
+            lengths = np.fromiter(map(len, sealed), np.int64, len(sealed))
+            deltas.decode(np.frombuffer(data, np.uint8), lengths, wanted, self._reference, pages)
         return self._pages.reshape(-1, *self._pages.shape[2:]), places.reshape(slots.shape)
 
-    def _grow(self, blocks: int) -> None:
-        kept = 1 + self._envs
-        pages = np.empty((kept + blocks, *self._pages.shape[1:]), self._pages.dtype)
-        pages[:kept] = self._pages[:kept]
-        self._pages, self._decode_targets = pages, [as_bytes(page) for page in pages[kept:]]
+    def _bytes(self) -> np.ndarray:
+        return self._pages.reshape(len(self._pages), BLOCK, -1).view(np.uint8)
 
     @property
     def nbytes(self) -> int:
-        blocks = sum(sys.getsizeof(block) for block in self._sealed if block)
-        return blocks + sys.getsizeof(self._sealed) + self._pages.nbytes
+        objects = sys.getsizeof(self._sealed) + len(self._sealed) * sys.getsizeof(b"")
+        return self.packed_bytes + objects + self._pages.nbytes
 
 
 def copy_frames(frames: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:

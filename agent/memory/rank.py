@@ -113,7 +113,7 @@ class _HeapIndex:
         self._highest = max(self._highest, float(keys.max()))
         self._work_unsorted += len(slots)
 
-    def draw(self, jitter: np.ndarray) -> np.ndarray:
+    def draw(self, jitter: np.ndarray, also: int, beta: float, weights: np.ndarray) -> np.ndarray:
         if self._work_unsorted:
             self._work_unsorted += len(jitter)
             # Sorting once per `size` operations keeps the cost of each nearly constant.
@@ -122,12 +122,12 @@ class _HeapIndex:
                 self._arrange(self._heap[order], self._keys[order])
                 self._work_unsorted = 0
         targets = stratify(jitter, self._running_sums[self._size - 1])
-        return self._heap[self._running_sums[: self._size - 1].searchsorted(targets, "right")]
-
-    def weights(self, slots: np.ndarray, beta: float, out: np.ndarray) -> None:
+        slots = self._heap[self._running_sums[: self._size - 1].searchsorted(targets, "right")]
+        slots = slots if also < 0 else np.append(slots, also)
         ranks = self._places[slots] + 1
         last = self._size if self._settings.normalize == "all" else ranks.max()
-        out[:] = (ranks / last) ** (self._settings.alpha * beta)
+        weights[:] = (ranks / last) ** (self._settings.alpha * beta)
+        return slots
 
     def priorities(self, slots: np.ndarray) -> np.ndarray:
         return self._keys.take(self._places[slots])

@@ -1,44 +1,30 @@
 """`Replay`: rows go in, stacked n-step transitions come out."""
 
+import copy
 import dataclasses
+import io
 import os
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from agent.core import files
-from agent.core.state import load_state, save_state
-from agent.memory import checks, rows, storage
+from agent.core.state import State, load_state, save_state
+from agent.memory import batch as batches
+from agent.memory import checks, packing, rows, storage
+from agent.memory.batch import Batch, BatchWithExtras, Column
 from agent.memory.frames import STORES, FrameStore, copy_frames, copy_stack_pairs
+from agent.memory.packing import Packing
 from agent.memory.rank import Rank
 from agent.memory.samplers import Proportional, Uniform
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "saved memory"
 _SAMPLERS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, Proportional, Rank)}
-
-
-class Batch(NamedTuple):
-    id: np.ndarray
-    obs: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    discount: np.ndarray
-    next_obs: np.ndarray
-    weight: np.ndarray
-
-
-class Column(NamedTuple):
-    """Consecutive rows of one emulator as they were added, less their frames."""
-
-    action: np.ndarray
-    reward: np.ndarray
-    first: np.ndarray
-    terminal: np.ndarray
-    priority: np.ndarray  # NaN where the row starts no transition on offer
-    notes: np.ndarray
 
 
 class Replay:
@@ -47,8 +33,8 @@ class Replay:
     def __init__(
         self,
         capacity: int,
-        frame_shape: tuple[int, ...],
-        dtype: DTypeLike = np.uint8,
+        frame_shape: Any,
+        dtype: Any = np.uint8,
         envs: int = 1,
         stack: int = 4,
         n_step: int = 1,
@@ -58,12 +44,32 @@ class Replay:
         seed: int = 0,
         sampler: Uniform | Proportional | Rank = Proportional(),
         notes: int = 0,
+        *,
+        action_shape: Any = (),
+        action_dtype: Any = None,
+        extras: Mapping[str, tuple[Any, Any]] | None = None,
     ) -> None:
         self.capacity, self.envs = checks.count("capacity", capacity), checks.count("envs", envs)
         self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
         self.gamma, self.clip_rewards = checks.number("gamma", gamma, 1), bool(clip_rewards)
         self.horizon = self.n_step  # may be lowered at any time: returns are summed when sampling
-        self.blank = checks.blank_frame(frame_shape, dtype)
+        self.frame_blanks = packing.blanks(frame_shape, dtype)
+        self._frame_packing = Packing(self.frame_blanks) if packing.is_nested(frame_shape) else None
+        self.blank = (
+            checks.blank_frame((self._frame_packing.size,), np.uint8)
+            if self._frame_packing
+            else self.frame_blanks
+        )
+        self._plain_actions = action_dtype is None and not action_shape
+        default_dtype = np.int64 if self._plain_actions else np.float32
+        self.action_blanks = packing.blanks(
+            action_shape, default_dtype if action_dtype is None else action_dtype
+        )
+        self.extras = checks.extras(extras or {})
+        self._step_packing = Packing(
+            {"extras": self.extras}
+            | ({} if self._plain_actions else {"action": self.action_blanks})
+        )
         self.frame_shape, self.dtype = self.blank.shape, self.blank.dtype
         if frames not in STORES:
             raise ValueError(f'frames must be "raw" or "compressed", not {frames!r}')
@@ -72,9 +78,13 @@ class Replay:
         self.frames, self.sampler = frames, sampler
         self._random = np.random.default_rng(checks.count("seed", seed, 0))
         self.rows = max(-(-self.capacity // self.envs), self.stack + self.n_step)
-        self._ring = rows.Ring(self.rows, self.envs, checks.count("notes", notes, 0))
+        self._ring = rows.Ring(
+            self.rows, self.envs, checks.count("notes", notes, 0), self._step_packing.size
+        )
         self._store: FrameStore = STORES[frames](self.rows, self.envs, self.frame_shape, self.dtype)
         self._index = sampler.index(self._ring.slots)
+        self.lock = threading.RLock()  # every method holds it, so threads may share a memory
+        self._checked_out: Batch | None = None
 
     def __len__(self) -> int:
         """The transitions that can be sampled now."""
@@ -82,44 +92,77 @@ class Replay:
 
     def add(
         self,
-        frame: ArrayLike,
-        action: ArrayLike,
+        frame: Any,
+        action: Any,
         reward: ArrayLike,
         first: ArrayLike,
         terminal: ArrayLike,
         notes: ArrayLike = 0.0,
+        *,
+        extras: Mapping[str, ArrayLike] | None = None,
     ) -> np.ndarray:
         """Append each emulator's frame, with the action and reward that led to it. Returns ids."""
-        ring = self._ring
-        frame = checks.frames(frame, self.envs, self.blank)
-        numbers = (checks.integers("action", action), checks.reals("reward", reward))
-        flags = (checks.flags("first", first), checks.flags("terminal", terminal))
-        action, reward, marks = rows.encode(self.envs, *numbers, *flags, ring.games_ended)
-        noted = np.full((self.envs, ring.notes.shape[1]), notes, float)
-        if self.full:
-            ring.oldest += 1
-            self._index.withdraw(ring.withdraw_until(ring.oldest + self.stack - 1))
-        row = ring.tick % ring.rows
-        place = slice(row * self.envs, (row + 1) * self.envs)
-        self._store.write(row, frame)
-        ring.actions[place], ring.rewards[place] = action, reward
-        ring.marks[place], ring.notes[place] = marks, noted
-        ring.tick += 1
-        ring.games_ended = False
-        self._index.offer(ring.offer_until(ring.tick - self.n_step))
-        return np.arange((ring.tick - 1) * self.envs, ring.tick * self.envs)
+        frame, packed = self._as_stored(frame), None
+        if unknown := set(extras or ()) - set(self.extras):
+            raise ValueError(f"this memory has no extra field {min(unknown)}")
+        if self._step_packing.size:
+            packed = self._step_packing.pack("", {"action": action, "extras": extras}, self.envs)
+        action = (
+            checks.integers("action", action)
+            if self._plain_actions
+            else np.zeros(self.envs, np.int64)
+        )
+        reward = checks.reals("reward", reward)
+        first, terminal = checks.flags("first", first), checks.flags("terminal", terminal)
+        with self.lock:
+            encoded = rows.encode(
+                self.envs, action, reward, first, terminal, self._ring.games_ended
+            )
+            return self._append(
+                frame,
+                *encoded,
+                np.full((self.envs, self._ring.notes.shape[1]), notes, float),
+                packed,
+            )
+
+    def restart(self, frame: Any, where: ArrayLike | None = None) -> None:
+        """Start new games from these frames with no step, by default in every emulator.
+
+        Each takes its emulator's newest row, and the frame that was there stays as a final one.
+        """
+        frame = self._as_stored(frame)
+        where = np.ones(self.envs, bool) if where is None else checks.flags("where", where)
+        if len(where) != self.envs:
+            raise ValueError("where must have one entry per emulator")
+        with self.lock:
+            ring = self._ring
+            if ring.games_ended:
+                self._append(frame, 0, 0, rows.FIRST, 0, 0)
+                return
+            slots = ring.slots_at(ring.tick - 1)
+            newest = self._read(slots)
+            for env in np.flatnonzero(where):
+                if not ring.marks[slots[env]] & rows.FIRST:
+                    ring.marks[slots[env]] |= rows.FIRST | rows.ENDING | rows.FINAL
+                    ring.finals[int(slots[env])] = newest[env].tobytes()
+            newest[where] = frame[where]
+            self._store.write((ring.tick - 1) % ring.rows, newest)
 
     def end_games(self) -> None:
         """Cut every emulator's game short, so that its last transitions can be sampled now."""
-        self._index.offer(self._ring.offer_until(self._ring.tick - 1))
-        self._ring.games_ended = True
+        with self.lock:
+            self._index.offer(self._ring.offer_until(self._ring.tick - 1))
+            self._ring.games_ended = True
 
-    def current(self) -> np.ndarray:
+    def current(self) -> Any:
         """Each emulator's newest stack, to act on."""
-        if not self.ticks:
-            raise ValueError("the memory is empty")
-        newest = self._ring.slots_at(self._ring.tick - 1)
-        return self._read(rows.trace_stacks(self._ring.marks, self.envs, newest, self.stack))
+        with self.lock:
+            if not self.ticks:
+                raise ValueError("the memory is empty")
+            newest = self._ring.slots_at(self._ring.tick - 1)
+            return self._as_given(
+                self._read(rows.trace_stacks(self._ring.marks, self.envs, newest, self.stack))
+            )
 
     def sample(
         self,
@@ -130,39 +173,79 @@ class Replay:
     ) -> Batch:
         """Draw with replacement. An earlier batch passed as `out` is filled and returned."""
         batch_size, beta = checks.count("batch_size", batch_size), checks.number("beta", beta)
-        if not self._ring.offered:
-            raise ValueError("the memory is empty: it holds no whole transition yet")
-        batch = self._allocate(batch_size) if out is None else self._reuse(out, batch_size)
-        slots = self._index.draw(self._random.random(batch_size - bool(include_latest)))
-        if include_latest:
-            slots = np.append(slots, self._ring.newest_offered())
-        self._index.weights(slots, beta, batch.weight)
-        return self._gather(slots, batch)
+        with self.lock:
+            if not self._ring.offered:
+                raise ValueError("the memory is empty: it holds no whole transition yet")
+            if out is not None and (out is not self._checked_out or len(out.id) != batch_size):
+                batches.check_fits(
+                    out, self._unpacked(self._allocate(batch_size), np.zeros(batch_size, int))
+                )
+                self._checked_out = out
+            in_place = out is not None and not (self._frame_packing or self._step_packing.size)
+            batch = out if out and in_place else self._allocate(batch_size)
+            latest = self._ring.newest_offered() if include_latest else -1
+            jitter = self._random.random(batch_size - bool(include_latest))
+            slots = self._index.draw(jitter, latest, beta, batch.weight)
+            batch = self._unpacked(
+                self._gather(slots, batch, self.horizon, self.clip_rewards), slots
+            )
+            return batch if out is None or in_place else batches.copy_into(out, batch)
 
     def get(self, ids: ArrayLike) -> Batch:
         """The chosen transitions, each with weight 1."""
         ids = checks.integers("ids", ids)
-        slots, _ = self._on_offer(ids, np.zeros(len(ids)))
-        if len(slots) < len(ids):
-            unknown = np.setdiff1d(ids, self.ids())[0]
-            raise ValueError(f"unknown id {unknown}: it starts no transition that can be sampled")
-        batch = self._allocate(len(ids))
-        batch.weight[:] = 1
-        return self._gather(slots, batch)
+        with self.lock:
+            slots, _ = self._on_offer(ids, np.zeros(len(ids)))
+            if len(slots) < len(ids):
+                unknown = np.setdiff1d(ids, self.ids())[0]
+                raise ValueError(
+                    f"unknown id {unknown}: it starts no transition that can be sampled"
+                )
+            batch = self._allocate(len(ids))
+            batch.weight[:] = 1
+            return self._unpacked(
+                self._gather(slots, batch, self.horizon, self.clip_rewards), slots
+            )
 
     def ids(self) -> np.ndarray:
         """The ids of all transitions that can be sampled now, oldest first."""
-        ids = np.arange(self.ticks.start * self.envs, self.ticks.stop * self.envs)
-        return ids.compress(self._ring.marks[ids % self._ring.slots] & rows.OFFERED)
+        with self.lock:
+            ids = np.arange(self.ticks.start * self.envs, self.ticks.stop * self.envs)
+            return ids.compress(self._ring.marks[ids % self._ring.slots] & rows.OFFERED)
 
     def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
         """Ids that were evicted since they were drawn are ignored."""
         ids, errors = checks.integers("ids", ids), checks.reals("errors", errors)
         if len(ids) != len(errors):
             raise ValueError(f"got {len(ids)} ids but {len(errors)} errors")
-        slots, errors = self._on_offer(ids, errors)
-        if len(slots):
-            self._index.update(slots, errors)
+        with self.lock:
+            slots, errors = self._on_offer(ids, errors)
+            if len(slots):
+                self._index.update(slots, errors)
+
+    def steps(self, chunk: int) -> Iterator[dict[str, Any]]:
+        """Every step held, one emulator after another, with single frames and rewards as added."""
+        ring = self._ring
+        for env in range(self.envs):
+            slots = self._column_slots(env, self.ticks[:-1])
+            following = ring.marks[(slots + self.envs) % ring.slots]
+            slots = slots[following & (rows.FIRST | rows.ENDING) != rows.FIRST]
+            for part in (slots[at : at + chunk] for at in range(0, len(slots), chunk)):
+                batch = self._gather(
+                    part, batches.allocate(len(part), (1, *self.frame_shape), self.dtype), 1, False
+                )
+                batch = self._unpacked(
+                    batch._replace(obs=batch.obs[:, 0], next_obs=batch.next_obs[:, 0]), part
+                )
+                yield {
+                    "obs": batch.obs,
+                    "action": batch.action,
+                    "reward": batch.reward,
+                    "first": ring.marks[part] & rows.FIRST > 0,
+                    "terminated": ring.marks[(part + self.envs) % ring.slots] & rows.TERMINAL > 0,
+                    "next_obs": batch.next_obs,
+                    "extras": getattr(batch, "extras", {}),
+                }
 
     def priorities(self, ids: np.ndarray) -> np.ndarray:
         """NaN for a held row that starts no transition on offer."""
@@ -172,8 +255,9 @@ class Replay:
 
     def clear(self) -> None:
         """Forget every row. Ids go on growing, so late priority updates are still ignored."""
-        self._ring.clear()
-        self._index = self.sampler.index(self._ring.slots)
+        with self.lock:
+            self._ring.clear()
+            self._index = self.sampler.index(self._ring.slots)
 
     @property
     def ticks(self) -> range:
@@ -207,25 +291,16 @@ class Replay:
         folder = Path(folder).resolve()
         if folder.is_file() or (folder.exists() and not self._replaceable(folder)):
             raise ValueError(f"{folder} holds something other than a saved memory")
-        names = ("capacity", "frame_shape", "envs", "stack", "n_step", "gamma", "frames")
-        settings = {name: getattr(self, name) for name in (*names, "clip_rewards")}
-        chunk_ticks = storage.chunk_ticks(self.envs, self.blank)
-        manifest = {
-            "kind": _KIND,
-            "format_version": FORMAT_VERSION,
-            "settings": settings | {"dtype": self.dtype.str, "notes": self._ring.notes.shape[1]},
-            "sampler": [type(self.sampler).__name__, dataclasses.asdict(self.sampler)],
-            "chunk_ticks": chunk_ticks,
-        }
-        state = {
-            "ring": self._ring.get_state(),
-            "sampler": self._index.get_state(self._ring.used_slots),
-            "random": self._random.bit_generator.state,
-        }
-        with files.sealed_folder(folder, manifest) as scratch:
-            save_state(scratch / "state.zst", state)
-            path = scratch / "frames.zst"
-            storage.save_frames(path, self._store, self._ring, self.blank, chunk_ticks)
+        with self.lock:
+            manifest = {"kind": _KIND, "format_version": FORMAT_VERSION} | self._description()
+            with (
+                files.sealed_folder(folder, manifest) as scratch,
+                (scratch / "frames.zst").open("wb") as file,
+            ):
+                save_state(scratch / "state.zst", self._state())
+                storage.save_frames(
+                    file, self._store, self._ring, self.blank, manifest["chunk_ticks"]
+                )
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], frames: str | None = None) -> Self:
@@ -233,21 +308,92 @@ class Replay:
         folder = Path(folder).resolve()
         files.restore_replaced(folder)
         manifest = files.read_manifest(folder, _KIND, FORMAT_VERSION)
-        settings = manifest["settings"] | ({"frames": frames} if frames else {})
-        name, arguments = manifest["sampler"]
-        memory = cls(**settings, sampler=_SAMPLERS[name](**arguments))
-        state = load_state(folder / "state.zst")
-        memory._ring.set_state(state.pop("ring"))
-        memory._index.set_state(state.pop("sampler"))
-        memory._random.bit_generator.state = state["random"]
-        path, ticks = folder / "frames.zst", manifest["chunk_ticks"]
-        storage.load_frames(path, memory._store, memory._ring, memory.blank, ticks)
+        manifest["settings"] |= {"frames": frames} if frames else {}
+        memory = cls.__new__(cls)
+        with (folder / "frames.zst").open("rb") as file:
+            memory._restore(manifest, load_state(folder / "state.zst"), file)
         return memory
+
+    def __getstate__(self) -> tuple[State, State, bytes]:
+        with self.lock:
+            description, frames = self._description(), io.BytesIO()
+            storage.save_frames(
+                frames, self._store, self._ring, self.blank, description["chunk_ticks"]
+            )
+            return description, copy.deepcopy(self._state()), frames.getvalue()
+
+    def __setstate__(self, saved: tuple[State, State, bytes]) -> None:
+        self._restore(saved[0], saved[1], io.BytesIO(saved[2]))
+
+    def _description(self) -> State:
+        names = ("capacity", "envs", "stack", "n_step", "gamma", "frames", "clip_rewards")
+        settings = {name: getattr(self, name) for name in names} | {
+            "notes": self._ring.notes.shape[1]
+        }
+        settings["frame_shape"], settings["dtype"] = packing.described(self.frame_blanks)
+        if not self._plain_actions:
+            settings["action_shape"], settings["action_dtype"] = packing.described(
+                self.action_blanks
+            )
+        settings["extras"] = {name: packing.described(each) for name, each in self.extras.items()}
+        return {
+            "settings": settings,
+            "sampler": [type(self.sampler).__name__, dataclasses.asdict(self.sampler)],
+            "chunk_ticks": storage.chunk_ticks(self.envs, self.blank),
+        }
+
+    def _state(self) -> State:
+        return {
+            "ring": self._ring.get_state(),
+            "sampler": self._index.get_state(self._ring.used_slots),
+            "random": self._random.bit_generator.state,
+            "horizon": self.horizon,
+        }
+
+    def _restore(self, description: State, state: State, frames: IO[bytes]) -> None:
+        name, arguments = description["sampler"]
+        Replay.__init__(self, **description["settings"], sampler=_SAMPLERS[name](**arguments))
+        self._ring.set_state(state.pop("ring"))
+        self._index.set_state(state.pop("sampler"))
+        self._random.bit_generator.state, self.horizon = (
+            state["random"],
+            state.get("horizon", self.n_step),
+        )
+        storage.load_frames(frames, self._store, self._ring, self.blank, description["chunk_ticks"])
 
     @staticmethod
     def _replaceable(folder: Path) -> bool:
         held = {path.name for path in folder.iterdir()}
         return not held or held == {files.MANIFEST, "state.zst", "frames.zst"}
+
+    def _as_stored(self, frame: Any) -> np.ndarray:
+        if self._frame_packing:
+            return self._frame_packing.pack("frame", frame, self.envs)
+        return checks.frames(frame, self.envs, self.blank)
+
+    def _as_given(self, frames: np.ndarray) -> Any:
+        return self._frame_packing.unpack(frames) if self._frame_packing else frames
+
+    def _append(
+        self, frame: np.ndarray, action: Any, reward: Any, marks: Any, notes: Any, packed: Any
+    ) -> np.ndarray:
+        ring = self._ring
+        if self.full:
+            ring.oldest += 1
+            self._index.withdraw(ring.withdraw_until(ring.oldest + self.stack - 1))
+        row = ring.tick % ring.rows
+        place = slice(row * self.envs, (row + 1) * self.envs)
+        for slot in range(place.start, place.stop) if ring.finals else ():
+            ring.finals.pop(slot, None)
+        self._store.write(row, frame)
+        ring.actions[place], ring.rewards[place] = action, reward
+        ring.marks[place], ring.notes[place] = marks, notes
+        if packed is not None:
+            ring.packed[place] = packed
+        ring.tick += 1
+        ring.games_ended = False
+        self._index.offer(ring.offer_until(ring.tick - self.n_step))
+        return np.arange((ring.tick - 1) * self.envs, ring.tick * self.envs)
 
     def _on_offer(self, ids: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows.still_offered(self._ring.marks, self._ring.tick * self.envs, ids, values)
@@ -261,25 +407,39 @@ class Replay:
         return frames
 
     def _allocate(self, size: int) -> Batch:
-        stacks = np.empty((2, size, self.stack, *self.frame_shape), self.dtype)
-        whole, real = np.empty((2, size), np.int64), np.empty((3, size), np.float32)
-        return Batch(whole[0], stacks[0], whole[1], real[0], real[1], stacks[1], real[2])
+        return batches.allocate(size, (self.stack, *self.frame_shape), self.dtype)
 
-    def _reuse(self, out: Batch, size: int) -> Batch:
-        stacks = ((size, self.stack, *self.frame_shape), self.dtype)
-        whole, real = ((size,), np.int64), ((size,), np.float32)
-        wanted = [whole, stacks, whole, real, real, stacks, real]
-        fields = out if isinstance(out, Batch) else ()
-        if [(field.shape, field.dtype) for field in fields if field.flags.carray] != wanted:
-            raise ValueError(f"out must be an earlier batch of {size} from this memory")
-        return out
-
-    def _gather(self, slots: np.ndarray, batch: Batch) -> Batch:
+    def _gather(self, slots: np.ndarray, batch: Batch, n_step: int, clip: bool) -> Batch:
         ring = self._ring
-        traced = rows.trace_transitions(
-            *(ring.marks, ring.actions, ring.rewards, ring.tick * self.envs, slots),
-            *(self.envs, self.stack, self.horizon, self.gamma, self.clip_rewards),
-            *(batch.id, batch.action, batch.reward, batch.discount),
+        traced, finals = rows.trace_transitions(
+            ring.marks,
+            ring.actions,
+            ring.rewards,
+            ring.tick * self.envs,
+            slots,
+            self.envs,
+            batch.obs.shape[1],
+            n_step,
+            self.gamma,
+            clip,
+            batch.id,
+            batch.action,
+            batch.reward,
+            batch.discount,
         )
         copy_stack_pairs(*self._store.locate(traced), batch.obs, batch.next_obs)
+        for at in finals.tolist():
+            final = np.frombuffer(ring.finals[traced[1, at, -1]], self.dtype)
+            batch.next_obs[at, -1] = final.reshape(self.frame_shape)
         return batch
+
+    def _unpacked(self, batch: Batch, slots: np.ndarray) -> Batch:
+        if not (self._frame_packing or self._step_packing.size):
+            return batch
+        step = self._step_packing.unpack(self._ring.packed[(slots + self.envs) % self._ring.slots])
+        obs, next_obs = self._as_given(batch.obs), self._as_given(batch.next_obs)
+        whole = BatchWithExtras(
+            *batch._replace(obs=obs, action=step.get("action", batch.action), next_obs=next_obs)
+        )
+        whole.extras = step["extras"]
+        return whole

@@ -3,12 +3,16 @@
 A row's id is `tick * envs + emulator`, and its slot is its id modulo the number of slots.
 """
 
+import sys
+
 import numpy as np
 
 from agent.core.jit import compiled
 from agent.core.state import State
 
 FIRST, TERMINAL, OFFERED = 1, 2, 4
+ENDING = 8  # a first row whose action, reward and TERMINAL still belong to the game before it
+FINAL = 16  # and that game's last frame is in `Ring.finals`
 
 
 @compiled
@@ -26,11 +30,13 @@ def encode(
     actions, rewards = np.zeros(envs, np.int32), np.zeros(envs, np.float32)
     marks = np.full(envs, FIRST, np.uint8)
     for env in range(envs):
-        if not first[env]:
+        if not first[env] or terminal[env]:
             actions[env], rewards[env] = action[env], reward[env]
             if actions[env] != action[env] or not np.isfinite(rewards[env]):
                 raise ValueError("action and reward must be finite, and fit in 32 bits")
-            marks[env] = FIRST if all_first else TERMINAL * terminal[env]
+            marks[env] = (
+                FIRST if all_first else TERMINAL * terminal[env] | (FIRST | ENDING) * first[env]
+            )
     return actions, rewards, marks
 
 
@@ -38,6 +44,12 @@ def encode(
 def _wrap(slot: int, slots: int) -> int:
     """`slot % slots` for at most one turn of the ring, without the cost of a division."""
     return slot + slots if slot < 0 else slot - slots if slot >= slots else slot
+
+
+@compiled
+def _follows(mark: int) -> bool:
+    """Whether this row's action was taken from the row before it."""
+    return mark & (FIRST | ENDING) != FIRST
 
 
 @compiled
@@ -73,8 +85,12 @@ def trace_transitions(
     out_action: np.ndarray,
     out_reward: np.ndarray,
     out_discount: np.ndarray,
-) -> np.ndarray:
-    """Fill in each transition's numbers, and return the frame slots of its two stacks."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in each transition's numbers, and return the frame slots of its two stacks.
+
+    Also the transitions whose newest frame is a final one, for which its row's slot stands.
+    """
+    finals, count = np.empty(len(slots), np.int64), 0
     traced = np.empty((2, len(slots), stack), np.int64)
     for at in range(len(slots)):
         last = slots[at]
@@ -83,18 +99,24 @@ def trace_transitions(
         total, discount = 0.0, 1.0
         for _ in range(min(n_step, (next_id - 1 - out_id[at]) // envs)):
             following = _wrap(last + envs, len(marks))
-            if marks[following] & FIRST:
+            if not _follows(marks[following]):
                 break
             last = following
             total += discount * (min(max(rewards[last], -1.0), 1.0) if clip else rewards[last])
             discount *= gamma
             if marks[last] & TERMINAL:
                 discount = 0.0
+            if marks[last] & (TERMINAL | ENDING):
                 break
         out_reward[at], out_discount[at] = total, discount
         _trace_stack(marks, envs, slots[at], traced[0, at])
-        _trace_stack(marks, envs, last, traced[1, at])
-    return traced
+        if marks[last] & FINAL:
+            _trace_stack(marks, envs, _wrap(last - envs, len(marks)), traced[1, at, :-1])
+            traced[1, at, -1], finals[count] = last, at
+            count += 1
+        else:
+            _trace_stack(marks, envs, last, traced[1, at])
+    return traced, finals[:count]
 
 
 @compiled
@@ -121,7 +143,7 @@ def _mark_offered(marks: np.ndarray, envs: int, start: int, stop: int, on: bool)
     count = 0
     for row_id in range(start * envs, stop * envs):
         slot = row_id % len(marks)
-        continues = not marks[(slot + envs) % len(marks)] & FIRST
+        continues = _follows(marks[(slot + envs) % len(marks)])
         if (on and continues) or (not on and marks[slot] & OFFERED):
             marks[slot] ^= OFFERED
             changed[count] = slot
@@ -132,20 +154,22 @@ def _mark_offered(marks: np.ndarray, envs: int, start: int, stop: int, on: bool)
 class Ring:
     """Actions, rewards, marks and notes by slot, and which ticks hold transitions on offer."""
 
-    _ARRAYS = ("actions", "rewards", "marks", "notes")
+    _ARRAYS = ("actions", "rewards", "marks", "notes", "packed")
     _COUNTERS = ("oldest", "tick", "offer_start", "offer_stop", "offered", "games_ended")
 
-    def __init__(self, rows: int, envs: int, notes: int) -> None:
+    def __init__(self, rows: int, envs: int, notes: int, packed_bytes: int) -> None:
         self.rows, self.envs, self.slots = rows, envs, rows * envs
         self.actions = np.zeros(self.slots, np.int32)
         self.rewards = np.zeros(self.slots, np.float32)
         self.marks = np.zeros(self.slots, np.uint8)
         self.notes = np.zeros((self.slots, notes))
+        self.packed = np.zeros((self.slots, packed_bytes), np.uint8)  # other actions, and extras
         self.tick = 0  # of the next row
         self.clear()
 
     def clear(self) -> None:
         self.marks[:] = 0
+        self.finals: dict[int, bytes] = {}  # by slot
         self.oldest = self.offer_start = self.offer_stop = self.tick
         self.offered = 0
         self.games_ended = True  # the next row starts a game, whatever it says
@@ -179,14 +203,20 @@ class Ring:
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(self, name).nbytes for name in self._ARRAYS)
+        finals = sum(map(sys.getsizeof, self.finals.values()))
+        return finals + sum(getattr(self, name).nbytes for name in self._ARRAYS)
 
     def get_state(self) -> State:
         arrays = {name: getattr(self, name)[: self.used_slots] for name in self._ARRAYS}
+        arrays["final_slots"] = np.array(list(self.finals), np.int64)
+        arrays["finals"] = np.frombuffer(b"".join(self.finals.values()), np.uint8)
         return arrays | {name: getattr(self, name) for name in self._COUNTERS}
 
     def set_state(self, state: State) -> None:
         for name in self._COUNTERS:
             setattr(self, name, state[name])
         for name in self._ARRAYS:
-            getattr(self, name)[: self.used_slots] = state[name]
+            getattr(self, name)[: self.used_slots] = state.get(name, 0)  # version 1 has no `packed`
+        if len(slots := state.get("final_slots", ())):
+            frames = state["finals"].reshape(len(slots), -1)
+            self.finals = dict(zip(slots.tolist(), map(bytes, frames), strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from agent.core.jit import compiled
 from agent.core.state import State
 from agent.memory import checks
-from agent.memory.sumtree import SumTree
+from agent.memory.sumtree import SumTree, descend
 
 Normalize = Literal["batch", "all"]
 
@@ -19,10 +19,12 @@ class Index(Protocol):
     def offer(self, slots: np.ndarray) -> None: ...
     def withdraw(self, slots: np.ndarray) -> None: ...
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None: ...
-    def draw(self, jitter: np.ndarray) -> np.ndarray:
-        """One slot from each of `len(jitter)` equal slices of the total probability."""
+    def draw(self, jitter: np.ndarray, also: int, beta: float, weights: np.ndarray) -> np.ndarray:
+        """One slot from each of `len(jitter)` equal slices of the total probability.
 
-    def weights(self, slots: np.ndarray, beta: float, out: np.ndarray) -> None: ...
+        The slot `also` follows them, unless it is -1. Fills in the importance weights.
+        """
+
     def priorities(self, slots: np.ndarray) -> np.ndarray: ...
     @property
     def nbytes(self) -> int: ...
@@ -42,14 +44,23 @@ def stratify(jitter: np.ndarray, total: float) -> np.ndarray:
 
 
 @compiled
-def _weigh(
-    priorities: np.ndarray, slots: np.ndarray, least: float, beta: float, out: np.ndarray
-) -> None:
-    """(len * P) ** -beta over its largest: the length and the total cancel."""
+def _draw(
+    sums: np.ndarray,
+    starts: np.ndarray,
+    jitter: np.ndarray,
+    also: int,
+    least: float,
+    beta: float,
+    weights: np.ndarray,
+) -> np.ndarray:
+    slots = np.full(len(weights), also)
+    for at, slot in enumerate(descend(sums, starts, stratify(jitter, sums[-1]))):
+        slots[at] = slot
     for slot in slots:
-        least = min(least, priorities[slot])
-    for at in range(len(slots)):
-        out[at] = (least / priorities[slots[at]]) ** beta
+        least = min(least, sums[slot])
+    for at in range(len(slots)):  # (len * P) ** -beta over its largest: len and the total cancel
+        weights[at] = (least / sums[slots[at]]) ** beta
+    return slots
 
 
 @compiled
@@ -102,12 +113,9 @@ class _TreeIndex:
             self._tree.assign(slots, priorities)
             self._highest = max(self._highest, highest)
 
-    def draw(self, jitter: np.ndarray) -> np.ndarray:
-        return self._tree.descend(stratify(jitter, self._tree.total))
-
-    def weights(self, slots: np.ndarray, beta: float, out: np.ndarray) -> None:
+    def draw(self, jitter: np.ndarray, also: int, beta: float, weights: np.ndarray) -> np.ndarray:
         least = self._tree.min if self._settings.normalize == "all" else np.inf
-        _weigh(self._tree.leaves, slots, least, beta, out)
+        return _draw(*self._tree.arrays, jitter, also, least, beta, weights)
 
     def priorities(self, slots: np.ndarray) -> np.ndarray:
         return self._tree.leaves.take(slots)

@@ -1,7 +1,7 @@
 """A memory's frames on disk: one zstd stream, the same whichever store holds them in RAM."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 import zstandard
@@ -26,16 +26,20 @@ def _chunks(ring: Ring, blank: np.ndarray, ticks: int) -> Iterator[tuple[np.ndar
         yield rows, buffer[: ring.envs * len(rows)].reshape(ring.envs, len(rows), *blank.shape)
 
 
-def save_frames(path: Path, store: FrameStore, ring: Ring, blank: np.ndarray, ticks: int) -> None:
-    with zstandard.open(path, "wb", cctx=zstandard.ZstdCompressor(level=1)) as stream:
+def save_frames(
+    file: IO[bytes], store: FrameStore, ring: Ring, blank: np.ndarray, ticks: int
+) -> None:
+    with zstandard.ZstdCompressor(level=1).stream_writer(file, closefd=False) as stream:
         for rows, frames in _chunks(ring, blank, ticks):
             for env in range(ring.envs):
                 copy_frames(*store.locate(rows * ring.envs + env), frames[env])
                 stream.write(as_bytes(frames[env]))
 
 
-def load_frames(path: Path, store: FrameStore, ring: Ring, blank: np.ndarray, ticks: int) -> None:
-    with zstandard.open(path, "rb") as stream:
+def load_frames(
+    file: IO[bytes], store: FrameStore, ring: Ring, blank: np.ndarray, ticks: int
+) -> None:
+    with zstandard.ZstdDecompressor().stream_reader(file, closefd=False) as stream:
         for rows, frames in _chunks(ring, blank, ticks):
             fill(frames, stream)
             for at, row in enumerate(rows.tolist()):

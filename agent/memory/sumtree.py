@@ -50,7 +50,7 @@ def _refresh_extremes(
 
 
 @compiled
-def _descend(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def descend(sums: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> np.ndarray:
     nodes, before = np.zeros(len(targets), np.int64), np.zeros(len(targets))
     # Level by level, so that the cache misses of different walks overlap.
     for level in range(len(starts) - 2, -1, -1):
@@ -81,8 +81,17 @@ class SumTree:
         self._starts = np.array(starts)
         self._sums = np.zeros(starts[-1] + 1)
         self._extremes: np.ndarray | None = None  # kept only once min or max is asked for
-        self.leaves = self._sums[: self.capacity]
-        self.leaves.flags.writeable = False
+
+    @property
+    def leaves(self) -> np.ndarray:
+        view = self._sums[: self.capacity]
+        view.flags.writeable = False
+        return view
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """For compiled loops: all sums, leaves first, and where each level starts."""
+        return self._sums, self._starts
 
     def set(self, indices: ArrayLike, values: ArrayLike) -> None:
         """Assign leaves. Of repeated indices the last wins."""
@@ -118,7 +127,7 @@ class SumTree:
 
     def descend(self, targets: np.ndarray) -> np.ndarray:
         """`find` for a float64 vector without NaN, in a tree that is known not to be empty."""
-        return _descend(self._sums, self._starts, targets)
+        return descend(self._sums, self._starts, targets)
 
     @property
     def total(self) -> float:

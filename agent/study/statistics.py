@@ -1,6 +1,6 @@
 """Scores over games and seeds, as Agarwal et al. 2021 recommend."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,3 +38,45 @@ def overall(scores_by_game: Sequence[Sequence[float]]) -> dict[str, Any]:
     intervals = dict(zip(_NAMES, np.column_stack([low, high]).tolist(), strict=True))
     estimates = dict(zip(_NAMES, values.tolist(), strict=True))
     return estimates | {"interval": intervals["iqm"], "intervals": intervals, "games": len(games)}
+
+
+def _interval(draws: np.ndarray) -> list[float]:
+    return np.percentile(draws, [2.5, 97.5]).tolist()
+
+
+def _resampled(runs: Sequence[float], random: np.random.Generator) -> np.ndarray:
+    return random.choice(np.array(runs, float), (_RESAMPLES, len(runs)))
+
+
+def subset_score(normalized: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
+    """Atari-5's estimate of the 57-game median, in percent (Aitchison et al. 2023)."""
+    logs = (w * np.log10(1 + np.maximum(0, 100 * normalized[game])) for game, w in weights.items())
+    return 10 ** sum(logs) - 1
+
+
+def subset_estimate(
+    scores_by_game: Mapping[str, Sequence[float]], weights: Mapping[str, float]
+) -> tuple[float, list[float]] | tuple[None, None]:
+    """The score of the games' means, and its interval; None unless all its games are there."""
+    if not weights.keys() <= scores_by_game.keys():
+        return None, None
+    random = np.random.default_rng(0)
+    means = {game: np.mean(scores_by_game[game]) for game in weights}
+    draws = {game: _resampled(scores_by_game[game], random).mean(1) for game in weights}
+    return float(subset_score(means, weights)), _interval(subset_score(draws, weights))
+
+
+def improvement(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> dict[str, Any]:
+    """The chance that a run of the first beats one of the second, on a game drawn at random."""
+
+    def wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        return (np.sign(ours[..., :, None] - theirs[..., None, :]).mean((-1, -2)) + 1) / 2
+
+    random = np.random.default_rng(0)
+    chance = np.mean([wins(np.array(ours), np.array(theirs)) for ours, theirs in pairs])
+    draws = [wins(_resampled(ours, random), _resampled(theirs, random)) for ours, theirs in pairs]
+    return {
+        "probability": float(chance),
+        "interval": _interval(np.mean(draws, 0)),
+        "games": len(pairs),
+    }

@@ -102,6 +102,7 @@ class Evaluation:
         )
         cuts_at = game.max_steps if game.max_steps < full_length else None
         stacker = build.stacker(self.settings, self.info, count)
+        is_grey_screen = self.info.layout.planes == 1 and not self.info.layout.size
         q_values = policy.q_function(self.network)
         randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
         numbers = list(range(count))  # the episode that each environment is at
@@ -123,6 +124,7 @@ class Evaluation:
                         (int(actions[env]), step._replace(frame=step.frame.copy()))
                     )
                 actions[env] = policy.epsilon_greedy(q[[env]], rules.epsilon, randoms[env])[0]
+                saliency = functools.partial(policy.saliency, self.network, stacks[env])
                 if self.viewer and not self.viewer(
                     FrameInfo(
                         renders=envs.take_renders(env),
@@ -132,7 +134,7 @@ class Evaluation:
                         score=episode.score,
                         lives=int(step.lives),
                         episode=number,
-                        saliency=functools.partial(policy.saliency, self.network, stacks[env]),
+                        saliency=saliency if is_grey_screen else None,
                     )
                 ):
                     return

@@ -131,6 +131,8 @@ class Hooks:
         ended_by = "stop" if not finished else "limit" if self.at_limit() else "minutes"
         self._health.check_end(self.step, self.trainer.learner.updates)
         fields = {"finished": finished, "ended_by": ended_by, "seconds": round(self.seconds, 2)}
+        if ended_by == "minutes":  # to a tenth of those before, so that equal budgets read alike
+            fields["minutes"] = round(self.counters.seconds / 60, 1) + (self.settings.minutes or 0)
         self.logger.write(
             "end", self.step, fields | {"seconds_in": seconds_in | self.trainer.seconds_in}
         )

@@ -91,7 +91,7 @@ def _show_training() -> None:
     info = EnvInfo(**setup["info"] | {"layout": Layout.from_state(setup["info"]["layout"])})
     network = weights.make_network(settings, info)
     show = Show(info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info)))
-    with devices.configured(1), viewers.gather(show, watch=True, light=True) as (view, picture):
+    with devices.configured(1), viewers.gather(show, watch=True) as (view, picture):
 
         def view_newest(frame: FrameInfo) -> bool:
             with suppress(IndexError):

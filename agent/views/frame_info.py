@@ -18,9 +18,9 @@ class Show(NamedTuple):
 class FrameInfo(NamedTuple):
     renders: list[np.ndarray]  # the colour screens that led here
     stack: np.ndarray
-    q: np.ndarray
+    q: np.ndarray | None  # None where no agent is at hand
     action: int
     score: float
     lives: int
     episode: int  # counted from 0
-    saliency: Callable[[], np.ndarray]
+    saliency: Callable[[], np.ndarray] | None = None

@@ -5,10 +5,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from agent.core import files
 from agent.core.errors import UserError
 from agent.views.frame_info import NO_DISPLAY, FrameInfo, Show
+
+if TYPE_CHECKING:
+    from agent.views.picture import Picture
 
 
 def _on_desktop() -> bool:
@@ -27,12 +30,14 @@ def wants_window(watch: bool | None, quiet: bool) -> bool:
 
 @contextmanager
 def gather(
-    show: Show, watch: bool, video: Path | None, seconds: float | None, stop: Callable[[], bool]
-) -> Iterator[Callable[[FrameInfo], bool]]:
-    """Yield a viewer, which returns False once the user has closed the window."""
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    show: Show,
+    watch: bool,
+    video: Path | None = None,
+    seconds: float | None = None,
+    stop: Callable[[], bool] = bool,
+) -> Iterator[tuple[Callable[[FrameInfo], bool], "Picture"]]:
+    """Yield a viewer, which returns False once the user has closed the window, and its picture."""
     from agent.views.picture import Picture
-    from agent.views.video import Video
     from agent.views.window import Window
 
     picture = Picture(show)
@@ -40,14 +45,15 @@ def gather(
         window = stack.enter_context(closing(Window(picture, stop))) if watch else None
         recorder = None
         if video:
-            scratch = stack.enter_context(files.whole_file(video))
-            is_gif = video.suffix.lower() == ".gif"
-            recorder = stack.enter_context(closing(Video(picture, scratch, is_gif, seconds)))
+            from agent.views.video import recording
+
+            recorder = stack.enter_context(recording(video, show.screens_per_second, seconds))
 
         def view(frame: FrameInfo) -> bool:
             picture.advance(frame)
-            if recorder:
-                recorder.record(frame)
+            for screen in frame.renders:
+                if recorder and recorder.wants_next():
+                    recorder.write(picture.draw(screen))
             return window is None or window.present(frame)
 
-        yield view
+        yield view, picture

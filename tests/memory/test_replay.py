@@ -31,7 +31,7 @@ def naive_stack(rows, tick, stack):
 def naive_transition(rows, tick, stack, n_step, clip):
     rewards, ended = [], False
     for row in rows[tick + 1 : tick + 1 + n_step]:
-        if row.first or ended:
+        if ended or (row.first and not row.terminal):
             break
         rewards.append(max(-1, min(1, row.reward)) if clip else row.reward)
         ended = row.terminal
@@ -82,7 +82,7 @@ def test_memory_equals_a_list_model(sampler, frames, envs, capacity, stack, n_st
             at * envs + env
             for env, rows in enumerate(model)
             for at in range(tick)
-            if not rows[at + 1].first
+            if not rows[at + 1].first or rows[at + 1].terminal
         }
         oldest_owed = tick + 1 - -(-capacity // envs) + stack
         owed = {id_ for id_ in starts if oldest_owed <= id_ // envs <= tick - n_step}

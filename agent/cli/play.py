@@ -1,0 +1,68 @@
+"""`play`: by keyboard, alone or beside an agent."""
+
+from contextlib import ExitStack, closing
+
+from agent import config
+from agent.checkpoint import build
+from agent.cli.result import Result
+from agent.config.overrides import read_command
+from agent.core.errors import UserError
+from agent.envs import catalog
+from agent.envs.spec import EnvInfo
+from agent.showing.live import LiveGame, QFunction
+from agent.training.evaluate import open_agent
+from agent.training.signals import StopSignals
+from agent.views import viewers
+from agent.views.frame_info import Show
+
+
+def run(argv: list[str]) -> Result:
+    asked = read_command(config.Play, argv)
+    if not (asked.env or asked.checkpoint):
+        raise UserError("Give env=GAME to play alone, or checkpoint= to play beside an agent.")
+    with ExitStack() as stack:
+        settings, info, agent = _open(asked, stack)
+        viewers.wants_window(True, quiet=False)
+        from agent.showing.play import Console
+        from agent.views.display import Display
+
+        show = Show(
+            info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info))
+        )
+        display, signals = (
+            stack.enter_context(closing(Display())),
+            stack.enter_context(StopSignals()),
+        )
+        live = LiveGame(stack, settings, info, asked.seed, agent)
+        console = Console(live, show, display, lambda: bool(signals.received))
+        console.run()
+    played = [game for game in console.games if game.points]
+    games = [
+        {"player": g.player, "score": g.score, "points": g.points, "finished": g.finished}
+        for g in played
+    ]
+    lines = [f"{g.player:6}{g.score:g}{'' if g.finished else ' (unfinished)'}" for g in played]
+    return Result(
+        {"games": games},
+        "\n".join(lines) or "No game was played.",
+        asked.as_json,
+        signals.exit_status,
+    )
+
+
+def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, QFunction | None]:
+    if not asked.checkpoint:
+        keys = {"env": catalog.canonical_name(asked.env or ""), "wrappers": asked.wrappers}
+        settings = config.validate(config.Train, keys)
+        return settings, build.probe(settings), None
+    snapshot = open_agent(asked)
+
+    from agent.checkpoint import weights
+    from agent.learning import devices, policy
+
+    stack.enter_context(devices.configured(threads=1))
+    return (
+        snapshot.settings,
+        snapshot.info,
+        policy.q_function(weights.load_network(snapshot, "cpu")),
+    )
