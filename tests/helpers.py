@@ -10,7 +10,9 @@ import torch
 
 from agent import config
 from agent.config.composition import shipped_recipe
+from agent.envs import catalog
 from agent.envs.layout import Layout, Part
+from agent.envs.spec import EnvSpec
 from agent.learning.learner import Learner
 from agent.learning.objectives import make_objective
 from agent.networks.q_network import QNetwork
@@ -71,7 +73,12 @@ def flip_byte(path):
 
 
 def doc_blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def probed(name, kwargs=None, **changes):
+    layout = catalog.probe(EnvSpec(name, kwargs or {})).layout
+    return EnvSpec(name, kwargs or {}, layout=layout, **changes)
 
 
 def layout_of(shape):

@@ -26,15 +26,15 @@ def test_any_flipped_bit_of_a_manifest_is_noticed(tmp_path):
 
 
 def test_replacing_obeys_windows_rules_and_survives_a_kill_between_renames(tmp_path, monkeypatch):
-    box, rename = tmp_path / "box", Path.rename
+    box, rename = tmp_path / "box", Path.replace
 
     def strict(source, target):
-        assert not target.exists()
+        assert not target.is_dir()
         if source.name.endswith(".partial") and (source / "note").read_text() == "killed":
             raise KeyboardInterrupt
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", strict)
+    monkeypatch.setattr(Path, "replace", strict)
     seal(box, "first")
     seal(box, "second")
     with pytest.raises(KeyboardInterrupt):
@@ -44,7 +44,7 @@ def test_replacing_obeys_windows_rules_and_survives_a_kill_between_renames(tmp_p
 
 
 def test_the_source_uses_no_pickle_fcntl_or_fork():
-    source = "".join(path.read_text() for path in Path(files.__file__).parent.rglob("*.py"))
+    source = "".join(path.read_text() for path in Path(files.__file__).parents[1].rglob("*.py"))
     for banned in (
         "import pickle",
         " torch.load(",

@@ -1,5 +1,5 @@
 # HL-Gauss (Farebrother et al. 2024)
 kind: histogram
 atoms: 51
-low: -26
-high: 26
+low: -100
+high: 100

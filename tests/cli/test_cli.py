@@ -1,5 +1,4 @@
 import json
-import re
 import shlex
 import subprocess
 import sys
@@ -11,7 +10,9 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from agent import compose, config, usage
+from agent import config
+from agent.cli.help import COMMANDS
+from agent.config import composition, overrides, reference
 from agent.core import files, machine
 from helpers import ATARI, CARTPOLE, ROOT, doc_blocks, lines, snapshots, start
 
@@ -19,7 +20,7 @@ from helpers import ATARI, CARTPOLE, ROOT, doc_blocks, lines, snapshots, start
 def test_help_lists_everything_and_loads_nothing_heavy():
     code = "import sys, agent.cli; agent.cli.main(['--help']); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert all(name in done.stdout for name in (*usage.COMMANDS, *compose.names_in("recipe")))
+    assert all(name in done.stdout for name in (*COMMANDS, *composition.names_in("recipe")))
     assert not {"torch", "numpy", "hydra", "pydantic"} & set(done.stderr.split())
 
 
@@ -32,7 +33,7 @@ def test_games_lists_what_can_be_played(cli):
     "text", ["1e6", "1_000_000", "1M", "1,000,000", "1000k", "1.0E+06", "0.001b"]
 )
 def test_counts_read_as_people_type_them(text):
-    settings = compose.read_command(config.Train, ["env=Pong", f"memory.capacity={text}"])
+    settings = overrides.read_command(config.Train, ["env=Pong", f"memory.capacity={text}"])
     assert settings.memory.capacity == 1_000_000
 
 
@@ -149,11 +150,13 @@ def test_observations_choose_the_recipe(cli, kind, recipe):
     assert cli("inspect").out["recipe"] == recipe
 
 
-def test_the_documented_own_environment_and_network_work(refused):
-    for block in doc_blocks("docs/extending.md", "python"):
+def test_the_first_releases_own_environment_and_network_still_work(refused):
+    """The page as it was first released, word for word."""
+    page = "tests/fixtures/docs-v1/extending.md"
+    for block in doc_blocks(page, "python"):
         assert len(block.splitlines()) < 30
         Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
-    commands = "".join(doc_blocks("docs/extending.md", "sh")).splitlines()
+    commands = "".join(doc_blocks(page, "sh")).splitlines()
     assert len(commands) == 4
     for command in commands:
         words = shlex.split(command)[1:]
@@ -165,11 +168,10 @@ def test_the_documented_own_environment_and_network_work(refused):
     assert "network.trunk=tiny:TinyNet" in refused("eval")
 
 
-def test_every_key_is_documented():
-    page = (ROOT / "docs/commands.md").read_text()
-    commands = (config.Train, config.Eval, config.Inspect, config.Export, config.Report)
-    documented = set(re.findall(r"`([\w.]+)`", page))
-    assert {key for command in commands for key in config.keys(command)} <= documented
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"games"}))
+def test_the_docs_key_tables_come_from_the_schema(command):
+    table = reference.as_markdown(getattr(config, command.title()))
+    assert table in (ROOT / "docs/keys.md").read_text("utf-8"), "run scripts/make_keys_page.py"
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
@@ -177,10 +179,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall("site")
-    assert all(
-        files.folder_bytes(each) < 2e6
-        for each in Path("site/agent/checkpoints/pretrained").iterdir()
-    )
+    assert files.folder_bytes(Path("site/agent/checkpoints/pretrained")) < 20e6
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     out, err = start("inspect", "checkpoint=pretrained/Breakout", "json=true").communicate()
     assert json.loads(out)["snapshot"].startswith(str(tmp_path)), err

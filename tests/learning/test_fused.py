@@ -30,7 +30,12 @@ def random_batch(random, size=10):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"threads": 3}, {"network.layers": 1, "network.hidden": 144}, {"optimizer.weight_decay": 5}],
+    [
+        {},
+        {"threads": 3},
+        {"network.layers": 1, "network.hidden": 144},
+        {"optimizer.weight_decay": 5},
+    ],
     ids=str,
 )
 def test_fused_updates_equal_pytorchs(changes, monkeypatch):

@@ -5,10 +5,9 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from agent import config
 from agent.learning import losses
-from agent.networks.q_network import QNetwork
-from agent.learning.objective import Objective, Transitions
+from agent.learning.objectives import Transitions
+from helpers import make_network
 
 ATOMS = tensor([-1.0, 0.0, 1.0])
 
@@ -59,7 +58,7 @@ def test_munchausen_terms():
 
 
 def constant(loss, outputs):
-    network = QNetwork((1, 1), 2, config.Network(trunk="mlp", hidden=2), loss).eval()
+    network = make_network((1, 1), network={"trunk": "mlp", "hidden": 2}, loss=loss)[0].eval()
     with torch.no_grad():
         network.advantage.weight.zero_()
         network.advantage.bias.copy_(tensor(outputs).flatten())
@@ -70,10 +69,10 @@ def judge(loss, online, target):
     """Action 0, reward 1, discount 0.5."""
     obs, one = torch.zeros(1, 1, 1), torch.ones(1)
     batch = Transitions(obs, tensor([0]), one, one / 2, obs, one)
-    verdict = Objective(loss, torch.device("cpu"))(
-        constant(loss, online), constant(loss, target), batch
-    )
-    return [float(field.detach()) for field in verdict]
+    network = constant(loss, online)
+    output = network.objective(network, constant(loss, target), batch)
+    fields = (output.loss, output.priority, output.metrics["mean_q"])
+    return [float(field.detach()) for field in fields]
 
 
 @pytest.mark.parametrize(
@@ -86,19 +85,19 @@ def judge(loss, online, target):
     ],
 )
 def test_scalar_targets(settings, error):
-    verdict = judge(config.Loss(**settings), online=[1, 1.5], target=[8.0, 4.0])
-    assert verdict == pytest.approx([error - 0.5, error, 1], rel=1e-5)
+    output = judge(settings, online=[1, 1.5], target=[8.0, 4.0])
+    assert output == pytest.approx([error - 0.5, error, 1], rel=1e-5)
 
 
 def test_categorical_objective():
-    loss = config.Loss(kind="categorical", atoms=3, low=-1, high=1)
+    loss = {"kind": "categorical", "atoms": 3, "low": -1, "high": 1}
     online = [[0, 0, math.log(2)], [0, 0, 0]]
     # The best next action has half its mass on -1 and half on 1, which move to 0.5 and past 1.
-    verdict = judge(loss, online, target=[[0.0, -99, 0], [0, -99, -99]])
+    output = judge(loss, online, target=[[0.0, -99, 0], [0, -99, -99]])
     expected = -(0.25 * math.log(0.25) + 0.75 * math.log(0.5))
-    assert verdict == pytest.approx([expected, expected, 0.25], rel=1e-5)
+    assert output == pytest.approx([expected, expected, 0.25], rel=1e-5)
 
 
 def test_quantile_objective():
-    verdict = judge(config.Loss(kind="quantile", quantiles=2), [1, 1.5], target=[8.0, 4.0])
-    assert verdict == pytest.approx([(0.25 + 0.75) * 3.5, 4, 1])
+    output = judge({"kind": "quantile", "quantiles": 2}, [1, 1.5], target=[8.0, 4.0])
+    assert output == pytest.approx([(0.25 + 0.75) * 3.5, 4, 1])

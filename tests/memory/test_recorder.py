@@ -63,7 +63,9 @@ class Nested(gymnasium.Env):
 
 def record(name, mode, **keywords):
     def make():
-        return Witness(Nested() if name == "nested" else gymnasium.make(name, max_episode_steps=17), seen)
+        return Witness(
+            Nested() if name == "nested" else gymnasium.make(name, max_episode_steps=17), seen
+        )
 
     seen = []
     envs = Recorder(SyncVectorEnv([make] * 3, autoreset_mode=mode), 1000, gamma=1, **keywords)
@@ -80,14 +82,24 @@ def record(name, mode, **keywords):
 
 def at(tree, *index):
     if isinstance(tree, dict | tuple):
-        return tuple(at(each, *index) for each in (tree.values() if isinstance(tree, dict) else tree))
+        return tuple(
+            at(each, *index) for each in (tree.values() if isinstance(tree, dict) else tree)
+        )
     return tree[index]
 
 
 def transitions(memory):
     batch = memory.get(memory.ids())
     return sorted(
-        plain((at(batch.obs, n, -1), at(batch.action, n), batch.reward[n], batch.discount[n], at(batch.next_obs, n, -1)))
+        plain(
+            (
+                at(batch.obs, n, -1),
+                at(batch.action, n),
+                batch.reward[n],
+                batch.discount[n],
+                at(batch.next_obs, n, -1),
+            )
+        )
         for n in range(len(batch.id))
     )
 
@@ -102,7 +114,13 @@ def test_the_recorder_stores_exactly_what_the_environments_did(name, mode, frame
 
 def test_stacks_and_n_step_returns_are_the_same_in_every_mode():
     def whole(mode):
-        envs = Recorder(gymnasium.make_vec("CartPole-v1", 1, "sync", {"autoreset_mode": mode}, max_episode_steps=9), stack=3, n_step=2)
+        envs = Recorder(
+            gymnasium.make_vec(
+                "CartPole-v1", 1, "sync", {"autoreset_mode": mode}, max_episode_steps=9
+            ),
+            stack=3,
+            n_step=2,
+        )
         envs.reset(seed=0)
         for _ in range(50):
             if np.any(envs.step(np.ones(1, int))[2:4]) and mode == AutoresetMode.DISABLED:
@@ -163,7 +181,9 @@ def count_on(memory, ticks):
 
 
 @pytest.mark.parametrize("frames", ["raw", "compressed"])
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda memory: pickle.loads(pickle.dumps(memory))])
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda memory: pickle.loads(pickle.dumps(memory))]
+)
 def test_a_copy_goes_on_like_the_original_and_apart_from_it(frames, clone):
     memory = count_on(Replay(50, (64,), np.int32, frames=frames, sampler=Rank()), 70)
     twin = count_on(clone(memory), 21)
@@ -193,12 +213,18 @@ def test_one_thread_adds_while_another_samples():
 
 
 @settings(max_examples=25)
-@given(size=st.sampled_from([1, 7, 300, 5000, 140_000]), changes=st.integers(0, 600), seed=st.integers(0, 99))
+@given(
+    size=st.sampled_from([1, 7, 300, 5000, 140_000]),
+    changes=st.integers(0, 600),
+    seed=st.integers(0, 99),
+)
 def test_compression_is_lossless_however_much_changes(size, changes, seed):
     random, frames = np.random.default_rng(seed), np.zeros((20, size), np.uint8)
     for at in range(20):
         start = random.integers(size)
-        frames[at:, start : start + changes] = random.integers(4, size=len(frames[0, start : start + changes]))
+        frames[at:, start : start + changes] = random.integers(
+            4, size=len(frames[0, start : start + changes])
+        )
     memory = Replay(30, (size,), stack=1, frames="compressed")
     for frame in frames:
         memory.add(frame[None], [0], [0], [0], [0])

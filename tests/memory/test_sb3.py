@@ -19,7 +19,9 @@ gymnasium.register_envs(ale_py)
 
 def as_dict(env):
     space = spaces.Dict(state=env.observation_space, side=spaces.Discrete(2))
-    return wrappers.TransformObservation(env, lambda obs: {"state": obs, "side": int(obs[0] > 0)}, space)
+    return wrappers.TransformObservation(
+        env, lambda obs: {"state": obs, "side": int(obs[0] > 0)}, space
+    )
 
 
 def short(name, wrapper=None):
@@ -27,18 +29,28 @@ def short(name, wrapper=None):
 
 
 CASES = {
-    "breakout": (DQN, "CnnPolicy", lambda: VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", 2), 4)),
+    "breakout": (
+        DQN,
+        "CnnPolicy",
+        lambda: VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", 2), 4),
+    ),
     "normalised": (SAC, "MlpPolicy", lambda: VecNormalize(VecFrameStack(short("Pendulum-v1"), 3))),
     "dict": (DQN, "MultiInputPolicy", lambda: short("CartPole-v1", as_dict)),
     "discrete": (DQN, "MlpPolicy", lambda: short("FrozenLake-v1")),
-    "repeated padding": (DQN, "MlpPolicy", lambda: short("CartPole-v1", lambda env: wrappers.FrameStackObservation(env, 3))),
+    "repeated padding": (
+        DQN,
+        "MlpPolicy",
+        lambda: short("CartPole-v1", lambda env: wrappers.FrameStackObservation(env, 3)),
+    ),
 }
 
 
 def trained(case, buffer):
     algorithm, policy, make = CASES[case]
     keywords = {"buffer_size": 300, "learning_starts": 380, "batch_size": 4, "seed": 0}
-    return algorithm(policy, make(), replay_buffer_class=buffer, device="cpu", **keywords).learn(400)
+    return algorithm(policy, make(), replay_buffer_class=buffer, device="cpu", **keywords).learn(
+        400
+    )
 
 
 def sampled(model):

@@ -75,7 +75,10 @@ def test_the_steered_axis_is_found_beside_a_thing_that_moves_by_itself(moves, ex
 
 def test_colour_planes_equal_dense_convolutions():
     torch.manual_seed(0)
-    trunk, stacks = Motion((6, 20, 17), planes=3), torch.randint(3, (4, 6, 20, 17), dtype=torch.uint8)
+    trunk, stacks = (
+        Motion((6, 20, 17), planes=3),
+        torch.randint(3, (4, 6, 20, 17), dtype=torch.uint8),
+    )
     trunk.background.random_(3)
     trunk.scale.fill_(1)
     assert_close(trunk(stacks), trunk(stacks.float()), atol=1e-4, rtol=1e-4)
@@ -88,7 +91,9 @@ def test_the_sparse_linear_layer_equals_pytorchs_after_a_relu(outputs):
     results = []
     for forward in (SparseLinear.forward, torch.nn.Linear.forward):
         out = forward(layer, before.relu())
-        results.append([out, *torch.autograd.grad(out.square().sum(), [before, *layer.parameters()])])
+        results.append(
+            [out, *torch.autograd.grad(out.square().sum(), [before, *layer.parameters()])]
+        )
     assert_close(*results, atol=1e-4, rtol=1e-4)
     with torch.no_grad():
         assert torch.equal(layer(before.relu()), results[0][0])

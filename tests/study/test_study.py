@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agent.run import aggregate
+from agent.study import statistics
 
 
 def test_statistics_equal_a_case_worked_out_by_hand():
-    overall = aggregate.overall([[0, 1, 2, 9], [3, 5], [4, 20]])
+    overall = statistics.overall([[0, 1, 2, 9], [3, 5], [4, 20]])
     assert overall["mean"] == pytest.approx((3 + 4 + 12) / 3)
     assert overall["median"] == 4
     assert overall["iqm"] == (2 + 3 + 4 + 5) / 4
@@ -17,7 +17,7 @@ def test_statistics_equal_a_case_worked_out_by_hand():
 
 def test_the_bootstrap_resamples_within_each_game():
     # The first game's mean is 0, 0.5 or 1, each far more often than 2.5%. The others cannot move.
-    intervals = aggregate.overall([[0, 1], [5, 5], [10]])["intervals"]
+    intervals = statistics.overall([[0, 1], [5, 5], [10]])["intervals"]
     assert intervals["mean"] == pytest.approx([5, 16 / 3])
     assert intervals["median"] == [5, 5]
 
@@ -68,7 +68,7 @@ def test_odd_runs_are_listed_and_never_mixed_in(cli, study):
     assert {run["run"]: run["reason"].split()[0] for run in report["left_out"]} == {
         "unfinished": "unfinished,",
         "other-rules": "evaluated",
-        "torn": "unreadable:",
+        "torn": "unfinished,",
         "copy": "the",
     }
 

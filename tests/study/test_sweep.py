@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from agent import compose
-from agent.envs import catalog
+from agent.config import composition
+from agent.envs import scores
 from helpers import CARTPOLE, assert_same_run, snapshots, start, wait_until
 
 SWEEP = ("train", "-m", *CARTPOLE, "run=study")
@@ -63,11 +63,13 @@ def test_every_job_is_checked_before_the_first_starts(refused, word, message):
     assert not Path("study").exists()
 
 
-@pytest.mark.parametrize(("name", "count"), [("atari5", 5), ("atari100k", 26), ("atari57", 57)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("atari5", 5), ("atari5_validation", 5), ("atari100k", 26), ("atari57", 57)]
+)
 def test_ready_made_sweeps_name_games_with_human_scores(name, count):
-    games = {game.strip() for game in compose.group_values("sweep", name)["env"].split(",")}
+    games = {game.strip() for game in composition.shipped("sweep", name)["env"].split(",")}
     assert len(games) == count
-    assert all(catalog.reference_scores(game) for game in games)
+    assert all(scores.reference_scores(game) for game in games)
 
 
 def test_a_job_that_is_still_running_is_not_marked_as_failed(cli):

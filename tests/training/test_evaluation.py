@@ -6,21 +6,21 @@ import pytest
 import torch
 
 import agent
+from agent.checkpoint import snapshots, weights
 from agent.memory import Replay
-from agent.run import player, snapshots
 from agent.training.evaluation import Evaluation
 from helpers import ATARI, CARTPOLE, lines
 
 
-def test_an_agent_that_never_fires_is_cut_short_soon(cli):
+def test_an_agent_that_never_fires_is_cut_soon_if_the_user_asks(cli):
     cli("train", "env=Breakout", *ATARI, "game.max_steps=27000", "steps=0", "run=run")
     snapshot = snapshots.find("run", "checkpoint")
-    network = player.load_network(snapshot, "cpu")
+    network = weights.load_network(snapshot, "cpu")
     torch.nn.init.zeros_(network.advantage.weight)
     torch.nn.init.zeros_(network.advantage.bias)
-    snapshot.settings.eval.epsilon = 0
+    snapshot.settings.eval.epsilon, snapshot.settings.eval.patience = 0, 1000
     (game,) = Evaluation(network, snapshot.settings, snapshot.info, 1, [0]).play()
-    assert game.cut_short
+    assert game.cut and not game.met_limit
     assert game.length < 1100
 
 
@@ -46,7 +46,7 @@ def test_evaluations_keep_the_best_and_fill_a_pool_apart(cartpole_run):
     assert best["evaluation"]["mean"] == max(line["mean"] for line in evaluations)
     assert all(line["held_out_loss"] > 0 and "held_out_q" in line for line in evaluations)
     pool = Replay.load(cartpole_run / "step-000001200/validation")
-    assert len(pool) == sum(sum(line["scores"]) for line in evaluations[:-1])  # 1 a step
+    assert len(pool) == sum(sum(line["scores"][:5]) for line in evaluations)  # 1 a step
 
 
 def test_the_pool_keeps_only_its_newest_rows(cli):

@@ -7,9 +7,10 @@ import pytest
 from safetensors.numpy import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from agent import compose, config
+from agent import config
+from agent.config import composition
 from agent.memory import Replay
-from agent.run import schedules
+from agent.training import schedules
 from helpers import (
     ATARI,
     CARTPOLE,
@@ -36,10 +37,19 @@ CASES = {
     "wrapped, rank, compressed": (400, *PONG, "memory.sampler=rank", "memory.frames=compressed"),
     "uniform, with a worker": (200, *PONG, "memory.sampler=uniform", "cores=2"),
     "qbert": (300, "env=Qbert", *ATARI, "sticky=0.25"),
+    "two threads": (200, *PONG, "threads=2"),
+    "schedules": (
+        300,
+        *CARTPOLE,
+        *("schedule.lr.end=1e-5", "schedule.lr.steps=400", "optimizer.weight_decay=0.1"),
+        *("schedule.gamma.end=0.9", "schedule.gamma.steps=400"),
+        *("schedule.n_step.end=8", "schedule.n_step.steps=400"),
+    ),
+    "masks": (300, *CARTPOLE, "env=Taxi-v4", "game.max_steps=50"),
     "with evaluations": (700, *CARTPOLE, "eval.every=300", "update_every=2.7", "sticky=0.1"),
     **{
         recipe: (160, *PAPER, f"recipe={recipe}", "target_every=4", "epsilon.steps=50")
-        for recipe in set(compose.names_in("recipe")) - {"quick", "vector"}
+        for recipe in set(composition.names_in("recipe")) - {"quick", "vector", "board"}
     },
 }
 
@@ -97,7 +107,7 @@ def test_with_no_good_snapshot_nothing_is_touched(refused, run):
 
 def test_a_newer_format_is_named_as_such(refused, run):
     path = snapshots(run)[-1] / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     assert "newer format" in refused("train", "resume=run")
     assert len(snapshots(run)) == 2
 
@@ -178,7 +188,8 @@ def test_a_diverging_learner_names_the_snapshot_that_stands(cli, run):
 def test_a_raising_environment_names_the_snapshot_that_stands(cli):
     toy = ("env=toy_envs:Toy-v0", "env_kwargs.fail_at=60", "snapshot.every=100", "run=run")
     message = cli("train", *CARTPOLE, *toy, status=1).err
-    assert "robot fell over" in message and "step-000000200" in message
+    assert "robot fell over" in message and snapshots("run")[-1].name in message
+    assert snapshots("run")[-1].name > "step-000000200"
 
 
 def test_a_version_1_snapshot_opens_whole(cli):

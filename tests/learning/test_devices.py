@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+
+from agent.config.composition import names_in
+from agent.learning import devices
+from agent.memory import Replay
+from agent.training import learner_setup
+from helpers import CARTPOLE, make_learner
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def batches(count, shape=(84, 84), dtype=np.uint8, stack=4):
+    memory, random = Replay(50, shape, dtype, stack=stack), np.random.default_rng(0)
+    for _ in range(50):
+        memory.add(random.integers(256, size=(1, *shape)).astype(dtype), [1], [1], [0], [0])
+    return [memory.sample(8) for _ in range(count)]
+
+
+@pytest.mark.parametrize("recipe", names_in("recipe"))
+def test_every_recipes_update_runs_on_the_meta_device(recipe):
+    """It refuses stray CPU tensors and reads from the device, as a CUDA graph does."""
+    shape = (1, 5) if recipe in ("vector", "board") else (4, 84, 84)
+    (batch,) = batches(1, shape[1:], np.float32 if len(shape) == 2 else np.uint8, shape[0])
+    learner = make_learner(recipe, {}, shape, "meta")
+    output = learner.step(devices.as_transitions(batch, learner.device))
+    results = [output.loss, output.priority, *output.metrics.values()]
+    assert {(each.device.type, each.dtype) for each in results} == {("meta", torch.float32)}
+    assert all(each.grad.is_meta for each in learner.online.parameters())
+
+
+@pytest.fixture(params=["no kernel image", "its result is not the CPU's"])
+def bad_gpu(request, monkeypatch):
+    real = learner_setup.trial_update
+
+    def trial(plan, device):
+        if device.type == "cuda" and "kernel" in request.param:
+            raise RuntimeError("CUDA error: no kernel image is available\nand much more")
+        return real(plan, devices.CPU) + (device.type == "cuda")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(learner_setup, "trial_update", trial)
+    return request.param
+
+
+def test_auto_leaves_a_failing_gpu_for_the_cpu_and_says_why(cli, refused, bad_gpu):
+    outcome = cli("train", *CARTPOLE, "device=auto", "steps=200")
+    assert bad_gpu in outcome.err and "on cpu" in outcome.err and outcome.out["updates"]
+    assert bad_gpu in refused("train", *CARTPOLE, "device=cuda")
+
+
+@needs_cuda
+@pytest.mark.parametrize("recipe", ["quick", "nature", "rainbow", "btr"])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_cuda_graph_learns_like_plain_cuda(recipe, bf16):
+    results = []
+    for graph in (False, True):
+        changes = {"cuda.graph": graph, "cuda.bf16": bf16}
+        learner = make_learner(recipe, changes, (4, 84, 84), "cuda")
+        results.append([learner.update(batch).metrics["loss"] for batch in batches(5)])
+    assert results[1] == pytest.approx(results[0], rel=0.02)
+
+
+@needs_cuda
+def test_a_run_saved_on_a_gpu_resumes_on_a_cpu(cli):
+    cli("train", "env=CartPole-v1", "steps=1600", "eval.every=0", "device=cuda", "run=run")
+    assert cli("train", "resume=run", "steps=2000", "device=cpu").out["updates"] > 100
