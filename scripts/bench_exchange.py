@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 import benchlib
-from agent.envs import observations
+from agent.envs.layout import shrink
 from agent.exchange import csv_file, database, importer
 from agent.exchange.experience import NOTES, Experience, Header
 from agent.memory import Replay
@@ -31,7 +31,7 @@ def filled(header: Header, rows: int) -> Experience:
         frames = random.normal(size=(5000, *shape)).astype(dtype)
     else:
         play = benchlib.random_play("Breakout", 2000)
-        frames = np.array([observations.shrink(row[0][0], *shape) for row in play])
+        frames = np.array([shrink(row[0][0], *shape) for row in play])
     for tick in range(rows // ENVS):
         first, ones = np.full(ENVS, tick % 200 == 0), np.ones(ENVS, int)
         frame = frames[(tick + 97 * np.arange(ENVS)) % len(frames)]

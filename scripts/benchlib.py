@@ -19,8 +19,8 @@ import psutil
 from ale_py import roms
 
 from agent.envs import catalog
-from agent.envs.vector import VectorEnv
 from agent.envs.spec import EnvSpec
+from agent.envs.vector import VectorEnv
 from agent.memory import Replay
 
 Play = list[tuple[np.ndarray, ...]]  # the arguments of each `Replay.add`
@@ -46,11 +46,12 @@ def random_play(game: str, steps: int) -> Play:
     """Rows of one emulator's random play at 84x84."""
     emulators, random = 2, np.random.default_rng(0)
     lanes: list[Play] = [[] for _ in range(emulators)]
-    choices = len(catalog.probe(EnvSpec(game)).actions)
-    with VectorEnv(EnvSpec(game), emulators, [0], workers=emulators) as pool:
+    info = catalog.probe(EnvSpec(game))
+    choices, spec = len(info.actions), EnvSpec(game, layout=info.layout)
+    with VectorEnv(spec, emulators, [0], workers=emulators) as envs:
         for _ in range(steps // emulators):
-            pool.send(actions := random.integers(choices, size=emulators))
-            rows = pool.collect()
+            envs.send(actions := random.integers(choices, size=emulators))
+            rows = envs.collect()
             for at, lane in enumerate(lanes):
                 fields = (rows.frame, actions, rows.reward, rows.first, rows.terminal)
                 lane.append(tuple(field[at : at + 1] for field in fields))
@@ -99,10 +100,12 @@ def measuring(pid: int | None = None, every: float = 0.05) -> Iterator[Cost]:
         done.set()
 
 
-def run_python(*words: object) -> tuple[Any, Cost]:
+def run_python(*words: object, cwd: Path | None = None) -> tuple[Any, Cost]:
     """Run a program that prints one JSON value."""
     command = [sys.executable, *map(str, words)]
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    child = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=cwd
+    )
     with measuring(child.pid, every=0.5) as cost:
         out, err = child.communicate()
     if child.returncode:
@@ -110,8 +113,8 @@ def run_python(*words: object) -> tuple[Any, Cost]:
     return json.loads(out), cost
 
 
-def run_agent(*words: object) -> tuple[Any, Cost]:
-    return run_python("-m", "agent", *words, "json=true")
+def run_agent(*words: object, checkout: Path | None = None) -> tuple[Any, Cost]:
+    return run_python("-m", "agent", *words, "json=true", cwd=checkout)
 
 
 def last_line(run: Path) -> dict[str, Any]:

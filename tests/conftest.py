@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "SLURM_RESTART_COUNT"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(logging.getLogger("agent"), "handlers", [])  # an earlier command's
 
 
 @pytest.fixture

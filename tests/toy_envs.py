@@ -1,6 +1,8 @@
 """Small Gymnasium environments, named on the command line as `toy_envs:Name-v0`."""
 
 import os
+import time
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -17,15 +19,18 @@ class Toy(gymnasium.Env):
             "vector": spaces.Box(-1, 1, (3,)),
             "image": spaces.Box(0, 255, (20, 30, 3), np.uint8),
             "mixed": spaces.Dict(a=spaces.Discrete(3), b=spaces.Box(0, 1, (2, 2))),
+            "noise": spaces.Box(0, 255, (42, 40), np.uint8),
+            "global": spaces.Box(-1, 1, (3,)),
             "text": spaces.Text(5),
         }[observations]
         self._fail_at, self._failure, self._seeded, self._steps = fail_at, failure, seeded, 0
+        self._is_global = observations == "global"
         print("chatter on stdout")
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed if self._seeded else None)
         self._left = 9
-        return self.observation_space.sample(), {}
+        return self._look(), {}
 
     def step(self, action):
         assert action in self.action_space
@@ -36,8 +41,16 @@ class Toy(gymnasium.Env):
                 os._exit(7)
             if self._failure == "raise":
                 raise OSError("the robot fell over")
-            reward = float("nan")
-        return self.observation_space.sample(), reward, self._left == 0, False, {}
+            if self._failure == "hang":
+                Path("hanging").touch()
+                time.sleep(1e5)
+            if self._failure == "chatter":
+                os.write(1, b"a line from compiled code\n")
+            reward = {"chatter": reward, "huge": 1e39}.get(self._failure, float("nan"))
+        return self._look(), reward, self._left == 0, False, {}
+
+    def _look(self):
+        return np.random.uniform(-1, 1, 3) if self._is_global else self.observation_space.sample()
 
 
 gymnasium.register("Toy-v0", Toy)

@@ -4,8 +4,12 @@ permissions:
   contents: read
 jobs:
   test:
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-15]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -13,4 +17,8 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: scripts/constraints.txt
-      - run: .ci/run
+      - if: runner.os != 'Windows'
+        run: .ci/run
+      - if: runner.os == 'Windows'
+        run: scripts\test.cmd
+        shell: cmd

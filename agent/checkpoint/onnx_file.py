@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from agent import config
 from agent.checkpoint import weights
@@ -86,10 +87,10 @@ def export(snapshot: Snapshot, path: Path) -> None:
 
     settings, info = snapshot.settings, snapshot.info
     graph = _Graph(weights.load_network(snapshot, "cpu"), info.layout, settings.game).eval()
-    name, example = (
-        "screens" if info.kind == "atari" else "observations",
-        _example(info.layout, settings.game.stack),
-    )
+    for layer in [each for each in graph.modules() if parametrize.is_parametrized(each, "weight")]:
+        parametrize.remove_parametrizations(layer, "weight")  # ONNX cannot hold a spectral norm
+    name = "screens" if info.kind == "atari" else "observations"
+    example = _example(info.layout, settings.game.stack)
     with files.whole_file(path) as scratch, warnings.catch_warnings(action="ignore"):
         try:
             torch.onnx.export(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import ale_py
 import cv2
@@ -42,7 +43,8 @@ class AtariGame:
         self._ale = ale = ale_py.ALEInterface()
         ale.setInt("random_seed", seed % 2**31)
         ale.setFloat("repeat_action_probability", spec.sticky)
-        ale.loadROM(roms.get_rom_path(ROMS[spec.name]))  # as text, accents fail on Windows
+        rom: Any = roms.get_rom_path(ROMS[spec.name])
+        ale.loadROM(rom)  # a Path: as text, accents fail on Windows
         if spec.mode is not None:
             ale.setMode(_checked(spec.name, "mode", spec.mode, ale.getAvailableModes()))
         if spec.difficulty is not None:

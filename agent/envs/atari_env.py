@@ -30,7 +30,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         super().reset(seed=seed)
         if seed is not None and self._spec.sticky:  # ALE takes a seed only as it loads a game
             self.game = AtariGame(self._spec, seed)
-        self.game.renders = self._screens = []
+        self._screens: list[np.ndarray] = []
+        self.game.renders = self._screens
         self._steps = 0
         self.game.reset(int(self.np_random.integers(2**31)))
         return self._screens[-1], {"lives": self.game.lives()}

@@ -28,7 +28,7 @@ class _TrueScore(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     true_score = 0.0
 
-    def reset(self, **options: Any) -> Any:  # type: ignore[override]
+    def reset(self, **options: Any) -> Any:
         self.true_score = 0.0
         return self.env.reset(**options)
 
@@ -102,7 +102,7 @@ class GymEnv:
         )
 
     def info(self, wishes: spaces.Wishes) -> EnvInfo:
-        meanings = getattr(self._env.unwrapped, "get_action_meanings", list)()
+        meanings: list[str] = getattr(self._env.unwrapped, "get_action_meanings", list)()
         numbered = [f"action {action}" for action in self._actions]
         names = list(meanings) if len(meanings) == len(numbered) else numbered
         observation, info = self._env.reset(seed=0)

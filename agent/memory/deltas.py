@@ -47,7 +47,7 @@ def decode(
     reference: np.ndarray,
     pages: np.ndarray,
 ) -> None:
-    """Blocks that lie end to end, each into its page. Only frames with a bit in `wanted` are made."""
+    """Adjoining blocks, each into its page. Only frames with a bit in `wanted` are made."""
     start = 0
     for page in range(len(lengths)):
         read, source, index = np.uint64(start), reference, 0

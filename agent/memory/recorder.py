@@ -27,7 +27,7 @@ def _shape_and_dtype(space: gymnasium.Space[Any]) -> tuple[Any, Any]:
 
 
 class Recorder(gymnasium.vector.VectorWrapper):
-    """Keywords go to `Replay`. Wrappers inside it change what is stored, and those outside do not."""
+    """Keywords go to `Replay`. Only the wrappers inside it change what is stored."""
 
     def __init__(
         self, env: gymnasium.vector.VectorEnv, capacity: int = 100_000, **keywords: Any
@@ -39,7 +39,8 @@ class Recorder(gymnasium.vector.VectorWrapper):
         if not isinstance(env.single_action_space, spaces.Discrete):
             action_shape, action_dtype = _shape_and_dtype(env.single_action_space)
             keywords = {"action_shape": action_shape, "action_dtype": action_dtype} | keywords
-        self.memory = Replay(capacity, shape, dtype, envs=env.num_envs, **{"stack": 1} | keywords)
+        keywords.setdefault("stack", 1)
+        self.memory = Replay(capacity, shape, dtype, envs=env.num_envs, **keywords)
         # The attribute first: some versions share one `metadata` between all their vectors.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -85,7 +86,8 @@ class Recorder(gymnasium.vector.VectorWrapper):
             (replaced or {}).get(env, one)
             for env, one in enumerate(iterate(self.observation_space, observations))
         ]
-        return concatenate(space, each, create_empty_array(space, self.num_envs))
+        out: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, each, out)
 
     def _from_info(self, name: str, info: dict[str, Any], ended: np.ndarray) -> np.ndarray:
         blank, final = self.memory.extras[name], info.get("final_info", {})

@@ -292,7 +292,10 @@ class Replay:
         if folder.is_file() or (folder.exists() and not self._replaceable(folder)):
             raise ValueError(f"{folder} holds something other than a saved memory")
         with self.lock:
-            manifest = {"kind": _KIND, "format_version": FORMAT_VERSION} | self._description()
+            manifest: State = {
+                "kind": _KIND,
+                "format_version": FORMAT_VERSION,
+            } | self._description()
             with (
                 files.sealed_folder(folder, manifest) as scratch,
                 (scratch / "frames.zst").open("wb") as file,

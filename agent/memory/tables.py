@@ -1,4 +1,4 @@
-"""Any memory's steps as one SQLite or CSV table with named columns. docs/memory.md has the format."""
+"""Any memory's steps as one SQLite or CSV table. docs/memory.md has the format."""
 
 import csv
 import json

@@ -68,7 +68,8 @@ class QNetwork(nn.Module):
                 features = int(self.trunk.eval()(given).shape[1])
         except Exception as error:
             raise UserError(
-                f"network.trunk={name} cannot read stacks of {tuple(stack.shape)}. {describe(error)}"
+                f"network.trunk={name} cannot read stacks of {tuple(stack.shape)}. "
+                + describe(error)
             ) from None
         self.trunk.train()
         return features

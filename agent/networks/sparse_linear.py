@@ -136,6 +136,6 @@ class SparseLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         fits = input.shape[1:] == (self.in_features,) and input.dtype == torch.float32
-        if fits and self.is_fast and not torch.jit.is_tracing():
-            return _Product.apply(input.contiguous(), self.weight, self.bias)
+        if fits and self.is_fast and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return _Product.apply(input.contiguous(), self.weight, self.bias)  # type: ignore[no-untyped-call]
         return super().forward(input)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -230,7 +231,12 @@ class Hooks:
         for episode in episodes:
             self.counters.validation_episodes += 1
             for action, step in episode.steps or ():
-                notes = [self.step, self.counters.validation_episodes, step.score, step.lives]
+                notes: list[Any] = [
+                    self.step,
+                    self.counters.validation_episodes,
+                    step.score,
+                    step.lives,
+                ]
                 pool.add(
                     step.frame[None], [action], [step.reward], [step.first], [step.terminal], notes
                 )

@@ -160,7 +160,8 @@ def _resumed(text: str, recipe: Recipe, overrides: Values) -> Plan:
     asked = _from_recipe(source, recipe, overrides)
     keys = (*trust.NETWORK, *trust.ENVIRONMENT, *trust.LEARNING)
     # A branch leaves the database to the run that it came from.
-    values, warnings = source.values | _NOT_INHERITED | {"memory.sqlite": None}, []
+    values = source.values | _NOT_INHERITED | {"memory.sqlite": None}
+    warnings: list[str] = []
     edits = {name: value for name, value in _edits(source, home).items() if name not in asked}
     if home:
         values["memory.sqlite"] = _own_database(saved.memory.sqlite, home, warnings)
@@ -206,11 +207,13 @@ def _edits(source: Snapshot, home: Path | None) -> Values:
     if home is None or not (home / folder.CONFIG).exists():
         return {}
     written = snapshots.read_record(home).get("config") or source.values
-    try:
-        now = _typed(folder.read_config(home))
+    try:  # a run is wherever its folder is now
+        now = _typed(
+            {n: v for n, v in folder.read_config(home).items() if n not in ("run", "resume")}
+        )
     except UserError as error:
         raise UserError(f"{home / folder.CONFIG}: {error} Mend the file, or delete it.") from None
-    places = ("run", "resume", "json", "cores", "memory.sqlite") if written == source.values else ()
+    places = ("json", "cores", "memory.sqlite") if written == source.values else ()
     return {n: value for n, value in now.items() if written.get(n) != value and n not in places}
 
 

@@ -15,6 +15,7 @@ BAR, CHOSEN, HEAT = (84, 110, 165), (255, 196, 61), (0, 229, 255)
 @functools.cache
 def _font() -> pygame.freetype.Font:
     pygame.freetype.init()
+    pygame.register_quit(_font.cache_clear)  # some environments quit pygame as they close
     # Matplotlib's, so that the picture looks the same on every machine.
     return pygame.freetype.Font(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf")
 

@@ -29,7 +29,7 @@ def played(header, envs, ticks, seed, restarts=0.1, **settings):
         for tick in range(ticks):
             frame = random.uniform(0, 255, (count, *memory.frame_shape)).astype(memory.dtype)
             first = (terminal | (random.random(count) < restarts)) & (tick > 1)
-            terminal = (random.random(count) < restarts) & (tick > 0)
+            terminal = (random.random(count) < restarts) & ~first & (tick > 0)
             action, reward = random.integers(3, size=count), random.normal(size=count)
             memory.add(frame, action, reward, first, terminal, [tick, 1, 0, 0])
         memory.end_games()

@@ -80,5 +80,5 @@ def test_the_page_is_self_contained_and_names_are_text(cli, study):
     page = Path("report.html").read_text()
     assert "&lt;img src=x" in page and "&lt;script&gt;" in page
     assert not any(text in page for text in ("<img src=x", "<script", "http:", "https:"))
-    assert page.count("data:image/svg+xml") == 3
+    assert page.count("data:image/svg+xml") == 6  # by steps and by minutes
     assert "59.3 (1 run)" in table and "59.3 (1 run)" in page

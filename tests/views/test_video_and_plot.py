@@ -51,3 +51,17 @@ def test_plots_are_drawn(cli, request, run, part):
     picture = Image.open("plot.png")
     assert picture.size == (1400, 450 if part else 1100)
     assert (31, 119, 180) in {colour for _, colour in picture.convert("RGB").getcolors(10**6)}
+
+
+def test_a_reel_shows_the_first_and_last_ages_side_by_side(cli, cartpole_run):
+    ages = cli("reel", f"checkpoint={cartpole_run}", "to=reel.mp4", "ages=3", "seconds=1").out[
+        "ages"
+    ]
+    assert [age["step"] for age in ages][::2] == [0, 1200]
+    with av.open("reel.mp4") as video:
+        assert next(video.decode()).width > 3 * 320
+
+
+@pytest.mark.parametrize("words", [("play", "env=Pong"), ("train", "env=Pong", "watch=true")])
+def test_with_no_display_a_window_offers_a_video(refused, words):
+    assert "video=" in refused(*words)

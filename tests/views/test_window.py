@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from PIL import ImageGrab
 
-from helpers import start, wait_until
+from helpers import CARTPOLE, start, wait_until, weights
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool"
@@ -39,6 +40,12 @@ def xdotool(*words):
     return subprocess.run(["xdotool", *words], capture_output=True, text=True).stdout.strip()
 
 
+def focused_window(process):
+    window = wait_until(lambda: xdotool("search", "--onlyvisible", "--class", "."), process)
+    xdotool("windowfocus", "--sync", window)
+    return window
+
+
 def screen():
     return ImageGrab.grab(xdisplay=os.environ["DISPLAY"]).tobytes()
 
@@ -52,8 +59,7 @@ def still_screen():
 def test_a_bare_eval_opens_a_window_that_obeys_its_keys(display):
     process = start("eval", "checkpoint=pretrained/Pong")
     try:
-        window = wait_until(lambda: xdotool("search", "--onlyvisible", "--class", "."), process)
-        xdotool("windowfocus", "--sync", window)
+        window = focused_window(process)
         for key, state in (("Up", "2x"), ("Down", "1x"), ("Down", "0.5x"), ("space", "paused")):
             xdotool("key", key)
             wait_until(lambda state=state: state in xdotool("getwindowname", window), process, 20)
@@ -74,3 +80,34 @@ def test_watching_does_not_change_the_scores(cli, display, cartpole_run):
     words = (f"checkpoint={cartpole_run}", "episodes=3", "epsilon=0.9")
     out, _ = start("eval", *words, "watch=true", "json=true").communicate(timeout=120)
     assert json.loads(out) == cli("eval", *words).out
+
+
+def test_closing_a_trainings_window_leaves_the_run_going_and_unchanged(cli, display):
+    process = start("train", *CARTPOLE, "steps=1b", "watch=true", "run=run", "json=true")
+    try:
+        focused_window(process)
+        xdotool("key", "q")
+        wait_until(lambda: not xdotool("search", "--onlyvisible", "--class", "."), process, 20)
+        size = Path("run/metrics.jsonl").stat().st_size
+        wait_until(lambda: Path("run/metrics.jsonl").stat().st_size > size, process, 20)
+        process.terminate()
+        step = json.loads(process.communicate(timeout=30)[0])["step"]
+    finally:
+        process.kill()
+    cli("train", *CARTPOLE, f"steps={step}", "run=unwatched")
+    assert weights("run") == weights("unwatched")
+
+
+def test_the_controls_go_to_the_agent_and_come_back(display):
+    process = start("play", "checkpoint=pretrained/Pong", "json=true")
+    try:
+        window = focused_window(process)
+        for key, state in (("Up", "you play"), ("Tab", "agent plays"), ("Tab", "you play")):
+            xdotool("key", key)
+            wait_until(lambda state=state: state in xdotool("getwindowname", window), process, 20)
+            time.sleep(0.3)
+        xdotool("key", "q")
+        out, _ = process.communicate(timeout=30)
+    finally:
+        process.kill()
+    assert [game["player"] for game in json.loads(out)["games"]] == ["both"]

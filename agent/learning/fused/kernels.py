@@ -14,7 +14,7 @@ f32 = np.float32
 def normalize(
     inputs: np.ndarray, gain: np.ndarray, bias: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """LayerNorm and ReLU. Leaves `inputs` standardised, and also returns each row's 1 / deviation."""
+    """LayerNorm and ReLU. Standardises `inputs` in place. Also gives each row's 1 / deviation."""
     out, inverses = np.empty_like(inputs), np.empty(len(inputs), f32)
     width = inputs.shape[1]
     for row in range(len(inputs)):

@@ -17,14 +17,14 @@ Arrays = list[np.ndarray]
 
 
 def can_fuse(network: QNetwork) -> bool:
-    layers = [*network.hidden[::3], network.advantage, network.value]
+    layers = [*list(network.hidden)[::3], network.advantage, network.value]
     return (
         network.device.type == "cpu"
         and type(network.trunk) is Motion
         and type(network.objective) is Histogram
         and all(isinstance(each, sparse_linear.SparseLinear) and each.is_fast for each in layers)
         and isinstance(network.hidden[1], torch.nn.LayerNorm)
-        and network.hidden[0].out_features == network.advantage.in_features
+        and len(network.hidden[1].weight) == network.advantage.in_features
     )
 
 
@@ -37,7 +37,7 @@ class Pass(NamedTuple):
 
 
 class FusedNetwork:
-    """Its arrays are views, in the order of `parameters()`, so they follow every change in place."""
+    """Its arrays are views, in the order of `parameters()`, so they follow changes in place."""
 
     def __init__(self, network: QNetwork) -> None:
         assert isinstance(network.trunk, Motion) and isinstance(network.objective, Histogram)

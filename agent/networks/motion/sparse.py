@@ -285,21 +285,21 @@ def _backward(
         )
     _rearrange(weight_grad, by_pixel, scale, True)
     for output in range(CHANNELS):  # the share of the cells at rest
-        for at in range(_TAPS * CHANNELS):
-            channel, summed = at % CHANNELS, second_bias_grad[output]
-            second_grad[output, at] += summed * rest[channel]
-            bias_grad[channel] += summed * second[output, at] * np.float32(rest[channel] > 0)
+        for entry in range(_TAPS * CHANNELS):
+            channel, summed = entry % CHANNELS, second_bias_grad[output]
+            second_grad[output, entry] += summed * rest[channel]
+            bias_grad[channel] += summed * second[output, entry] * np.float32(rest[channel] > 0)
 
 
 def forward(
     stacks: np.ndarray,
     shifts: np.ndarray,
     background: np.ndarray,
-    scale: np.float32,
+    scale: Any,
     layers: Sequence[np.ndarray],
     keep: bool,
 ) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """Byte stacks, each moved right by its shift, to features; and if `keep`, what `backward` needs.
+    """Byte stacks, each moved right by its shift, to features; if `keep`, what `backward` needs.
 
     `background` is (plane, height, width). `layers` are the first weight, as (kernel row, kernel
     column, frame, channel), its bias, the second, as (output, tap * channel), and its bias.
@@ -313,7 +313,7 @@ def forward(
     outputs = np.empty((batch, rows, columns, CHANNELS), np.float32)
     pixels = np.ascontiguousarray(stacks).reshape(batch, frames, height * width)
     still = background.reshape(len(background), -1)
-    kept = (pixels, shifts, still, width, scale, tuple(layers), changes, active, outputs)
+    kept: Any = (pixels, shifts, still, width, scale, tuple(layers), changes, active, outputs)
     _forward(*kept)
     return outputs.reshape(batch, rows * columns * CHANNELS), kept
 

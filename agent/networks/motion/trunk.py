@@ -83,7 +83,7 @@ class Motion(nn.Module):
         background = self.background.numpy().reshape(self.planes, -1, self.background.shape[1])
         layers = (self.weight, self.bias, self.second.weight, self.second.bias)
         pixels = (stacks.numpy(), shifts.numpy(), background, self.scale.numpy()[()])
-        return sparse.Convolutions.apply(pixels, *layers)
+        return sparse.Convolutions.apply(pixels, *layers)  # type: ignore[no-untyped-call]
 
     def _dense(self, stacks: Tensor, weight: Tensor, shifts: Tensor, margin: int) -> Tensor:
         older, newest = stacks[:, : -self.planes].float(), stacks[:, -self.planes :].float()

@@ -1,0 +1,80 @@
+"""Makes .venv from the pinned versions if it is missing, stale or broken. Usage: [EXTRA]
+
+It runs on whatever Python 3 the shell finds, and looks for one that has wheels.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV, PINS = ROOT / ".venv", ROOT / "scripts" / "constraints.txt"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+VERSIONS = ("3.13", "3.12", "3.11", "3.14")
+# torch and ale-py have no wheels for other versions, for Intel Macs or for Windows on ARM.
+HAS_WHEELS = f"""
+import platform, sys, sysconfig
+assert "%d.%d" % sys.version_info[:2] in {VERSIONS} and sys.maxsize > 2**32
+assert (sys.platform, platform.machine()) != ("darwin", "x86_64")
+assert sysconfig.get_platform() != "win-arm64"
+"""
+FINDS = "from importlib.util import find_spec; assert all(map(find_spec, {}))"
+CUDA_HINT = (
+    "This machine has an NVIDIA driver, but this PyTorch has no CUDA. For a CUDA build, take the "
+    f"command from pytorch.org/get-started and run it as: {PYTHON} -m pip install --force-reinstall"
+    " torch --index-url ..."
+)
+
+
+def passes(python: list[str], code: str) -> bool:
+    try:
+        return not subprocess.run([*python, "-I", "-c", code], capture_output=True).returncode
+    except OSError:
+        return False
+
+
+def choose_python() -> list[str]:
+    candidates = [[sys.executable], *([f"python{version}"] for version in VERSIONS)]
+    candidates += [["py", f"-{version}"] for version in VERSIONS]
+    for python in [[os.environ["PYTHON"]]] if os.environ.get("PYTHON") else candidates:
+        if passes(python, HAS_WHEELS):
+            return python
+    sys.exit(
+        "A 64-bit Python from 3.11 to 3.14 is needed, on Linux, on Windows for x86 or on Apple "
+        "silicon. Install one, or set PYTHON to its path."
+    )
+
+
+def run(*command: object) -> None:
+    if subprocess.run([str(word) for word in command], stdout=sys.stderr).returncode:
+        sys.exit("Set-up failed, for the reason above. Run the command again once that is mended.")
+
+
+def prepare(extra: str = "") -> None:
+    stamps = [VENV / f".installed-{name}" for name in ("base", extra or "base")]
+    inputs = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes() + PINS.read_bytes()
+    wanted, python = hashlib.sha256(inputs).hexdigest().encode(), [str(PYTHON)]
+    installed = stamps[0].exists()
+    needed = ["pip", "agent", "torch", "ale_py"] if installed else ["pip"]
+    if not passes(python, HAS_WHEELS + FINDS.format(needed)):
+        run(*choose_python(), "-m", "venv", "--clear", VENV)
+    elif stamps[1].exists() and stamps[1].read_bytes() == wanted:
+        return
+    print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr)
+    # Compiling every module takes longer than installing it. Python caches those that it imports.
+    bytecode = "--compile" if os.environ.get("PYTHONDONTWRITEBYTECODE") else "--no-compile"
+    project = f"{ROOT}[{extra}]" if extra else ROOT
+    run(PYTHON, "-m", "pip", "install", "-q", bytecode, "--constraint", PINS, "--editable", project)
+    for stamp in stamps:
+        stamp.write_bytes(wanted)
+    if shutil.which("nvidia-smi") and not passes(python, "import torch; assert torch.version.cuda"):
+        print(CUDA_HINT, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    prepare(*sys.argv[1:2])

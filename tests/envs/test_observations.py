@@ -1,0 +1,134 @@
+import sys
+
+import av
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import agent
+from agent.envs.spaces import Wishes, describe
+from helpers import lines
+
+CUE = "env=cue_envs:Cue-v0"
+BRIEF = ("cores=1", "envs=8", "warmup=200", "batch_size=32", "update_every=8", "ema=0.05")
+BRIEF += ("network.hidden=64", "memory.capacity=2000", "epsilon.steps=1000", "eval.epsilon=0")
+
+
+def layout_for(space, sample):
+    return describe(space, Wishes(), lambda: [sample])
+
+
+simple_spaces = st.one_of(
+    st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-2, 2)),
+    st.builds(spaces.MultiDiscrete, st.lists(st.integers(1, 4), min_size=1, max_size=3)),
+    st.builds(spaces.MultiBinary, st.integers(1, 4)),
+    st.builds(lambda size: spaces.Box(-9, 9, (size,)), st.integers(1, 4)),
+)
+nested_spaces = st.recursive(
+    simple_spaces,
+    lambda inner: (
+        st.builds(spaces.Tuple, st.lists(inner, min_size=1, max_size=3))
+        | st.builds(spaces.Dict, st.dictionaries(st.sampled_from("abc"), inner, min_size=1))
+    ),
+    max_leaves=5,
+)
+
+
+@given(nested_spaces)
+def test_vectors_equal_gymnasiums_flatten(space):
+    space.seed(0)
+    sample = space.sample()
+    frame = layout_for(space, sample).to_frame(sample, 0, 0)
+    np.testing.assert_array_equal(frame, spaces.flatten(space, sample).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("shape", "planes"),
+    [((40, 50), 1), ((40, 50, 3), 3), ((3, 40, 50), 3), ((40, 50, 4), 4), ((2, 3, 40, 50), 6)],
+)
+@pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (1, np.float32)])
+def test_every_plane_of_a_white_image_stays_white(shape, planes, high, dtype):
+    white = np.full(shape, high, dtype)
+    frame = layout_for(spaces.Box(0, high, shape, dtype), white).to_frame(white, 10, 12)
+    assert frame.shape == (10 * planes, 12)
+    assert (frame == 255).all()
+
+
+def train_cue(cli, *words, steps=2400):
+    err = cli(
+        "train", CUE, *BRIEF, f"steps={steps}", "eval.final_episodes=40", "run=run", *words
+    ).err
+    return lines("run", "eval")[-1]["mean"], err
+
+
+@pytest.mark.parametrize(
+    ("form", "sight"),
+    [
+        ("place", "a 48x48 screen (1 plane, from 0 to 255)"),
+        ("codes", "a 8x8 board (3 planes of codes)"),
+        ("dim", "from 0 to 1"),
+        ("colour", "3 planes"),
+        ("screen_in_dict", "screen as a 240x320 screen"),
+        ("raw_numbers", "2 numbers"),
+        ("oldest_of_a_stack", "6 planes"),
+        ("tuple", "one of 3 and one of 2"),
+    ],
+)
+def test_a_cue_in_any_form_is_learned_online(cli, form, sight):
+    mean, err = train_cue(cli, f"env_kwargs.form={form}")
+    assert sight in err
+    assert mean == 1
+
+
+def test_large_rewards_are_learned_in_their_own_units(cli):
+    mean, _ = train_cue(cli, "env_kwargs.form=place", "env_kwargs.pay=(100,200)", steps=4000)
+    assert mean == 200
+    player = agent.load("run", env="cue_envs:Cue-v0")
+    player.act(player.make_env().reset(seed=0)[0])
+    assert sorted(player.q_values()) == pytest.approx([100, 100, 100, 200], rel=0.2)
+
+
+def test_a_range_that_the_user_fixed_warns_when_targets_leave_it(cli):
+    words = ("env_kwargs.pay=(100,200)", "loss=categorical", "log_every=200")
+    assert "outside the range from loss.low=-10" in train_cue(cli, *words, steps=800)[1]
+
+
+def test_no_forbidden_action_is_taken(cli):
+    mean, err = train_cue(cli, "env_kwargs.masked=true", "eval.epsilon=0.9", steps=800)
+    assert "an action mask" in err
+    assert mean > 0
+
+
+def test_training_follows_a_shaped_reward_and_evaluation_reports_the_true_one(cli, refused):
+    wrappers = "wrappers=[cue_envs:PayForTheFirstAction(bonus=3)]"
+    mean, _ = train_cue(cli, wrappers)
+    assert 0.05 < mean < 0.5  # it always takes the first action, which is right once in four
+    assert "wrappers=" in refused("eval", "checkpoint=run", CUE)
+    assert set(cli("eval", "checkpoint=run", CUE, wrappers).out["scores"]) <= {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"), [("not_finite", "NaN"), ("out_of_range", "is 7, out of")]
+)
+def test_a_bad_observation_is_named(cli, form, cause):
+    err = cli("train", CUE, f"env_kwargs.form={form}", *BRIEF, "steps=100", status=1).err
+    assert cause in err and "Traceback" not in err
+
+
+def test_a_render_in_floats_makes_a_normal_video(cli):
+    cli("train", CUE, *BRIEF, "steps=0", "eval.every=0", "run=run")
+    cli("eval", "checkpoint=run", CUE, "video=v.mp4")
+    with av.open("v.mp4") as video:
+        assert abs(int(next(video.decode()).to_ndarray(format="gray")[300, 300]) - 204) < 6
+
+
+def test_a_continuous_task_is_refused_with_its_own_switch(refused):
+    pytest.importorskip("Box2D")
+    assert "continuous=false" in refused("train", "env=CarRacing-v3")
+
+
+def test_a_missing_package_is_named_with_its_command(refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "minatar.gym", None)
+    assert "pip install minatar" in refused("train", "env=MinAtar/Breakout-v1")

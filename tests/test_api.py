@@ -1,0 +1,162 @@
+import importlib
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import agent
+from agent.memory import Replay
+from agent.parts import Learner
+from helpers import CARTPOLE, ROOT, assert_same_run, lines, snapshots, start, weights
+
+KEYS = {"env": "CartPole-v1", "envs": 4, "cores": 1, "device": "cpu", "batch_size": 8}
+KEYS |= {"warmup": 100, "memory": {"capacity": 1000}, "network": {"hidden": 16}}
+KEYS |= {"eval": {"every": 0}}
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return importlib.import_module
+
+
+def test_the_function_the_command_and_the_runs_config_give_the_same_weights(cli):
+    run = agent.train(**KEYS, steps=400, lr=0.002, run="function")
+    cli("train", *CARTPOLE, "steps=400", "lr=0.002", "run=command")
+    cli("train", "recipe=function/config.yaml", "run=again")
+    assert_same_run("function", "command")
+    assert_same_run("function", "again")
+    assert (run.folder, run.step, run.finished) == (Path("function"), 400, True)
+    assert run.episodes == len(lines("function", "episode"))
+    assert (
+        agent.evaluate(run.folder, seed=3).scores
+        == cli("eval", "checkpoint=command", "seed=3").out["scores"]
+    )
+
+
+def test_callbacks_get_every_record_and_may_stop_a_run_that_then_resumes_exactly():
+    seen = []
+    stopped = agent.train(
+        **KEYS, steps=600, run="a", callbacks=[seen.append, lambda r: r["step"] < 300]
+    )
+    assert seen == stopped.metrics()
+    assert 300 <= stopped.step < 600 and not stopped.finished
+    agent.train(resume="a")
+    assert_same_run("a", agent.train(**KEYS, steps=600, run="b").folder)
+
+
+def test_training_leaves_the_caller_as_it_was_and_works_in_a_thread():
+    def surroundings():
+        return (
+            signal.getsignal(signal.SIGINT),
+            torch.get_num_threads(),
+            torch.get_rng_state().tolist(),
+        )
+
+    before = surroundings()
+    agent.train(**KEYS, steps=200, threads=2, run="main")
+    assert surroundings() == before
+    with ThreadPoolExecutor() as pool:
+        pool.submit(agent.train, **KEYS, steps=200, threads=2, run="thread").result()
+    assert weights("main") == weights("thread")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"lr": -1}, "lr=-1"),
+        ({"memory": {"capacty": 5}}, "memory.capacity"),
+        ({"loss": {"kind": dict}}, "no subclass"),
+        ({"callbacks": [3]}, "callbacks"),
+    ],
+)
+def test_wrong_input_is_a_user_error_and_leaves_nothing(keys, cause):
+    with pytest.raises(agent.UserError, match=cause):
+        agent.train(**KEYS | keys)
+    assert not list(Path().iterdir())
+
+
+def test_new_priorities_reach_the_memory():
+    class Telling(Learner):
+        def loss(self, batch):
+            return super().loss(batch)._replace(priority=0.25 + batch.action / 4)
+
+    run = agent.train(**KEYS, steps=400, learner=Telling)
+    memory = Replay.load(snapshots(run.folder)[-1] / "memory")
+    priorities, actions = memory.priorities(memory.ids()), memory.get(memory.ids()).action
+    drawn = priorities < 0.99
+    assert drawn.mean() > 0.5
+    np.testing.assert_allclose(priorities[drawn] ** 2, 0.25 + actions[drawn] / 4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "metric"),
+    [
+        ({"loss.kind": "qr_dqn:QuantileRegression"}, "quantile_spread"),
+        ({"learner": "resets:Resetting", "learner_kwargs.every": 15}, "resets"),
+        ({"learner": "curiosity:Curious", "learner_kwargs.inputs": 4}, "prediction_error"),
+        ({"optimizer.kind": "torch.optim:NAdam", "optimizer.kwargs.eps": 1e-6}, "loss"),
+        ({"schedule": {"lr": {"end": 0, "steps": 400}, "n_step": {"end": 2, "steps": 400}}}, "lr"),
+    ],
+)
+def test_a_users_part_resumes_exactly_and_its_metrics_are_logged(example, keys, metric):
+    agent.train(**KEYS, **keys, steps=600, run="unbroken")
+    agent.train(**KEYS, **keys, steps=300, run="broken")
+    agent.train(resume="broken", steps=600)
+    assert_same_run("broken", "unbroken")
+    assert metric in lines("broken", "progress")[-1]
+    assert f"train/{metric}" in EventAccumulator("broken/tensorboard").Reload().Tags()["scalars"]
+
+
+def test_a_strangers_objective_runs_only_when_it_is_named(example):
+    agent.train(**KEYS, steps=0, loss={"kind": example("qr_dqn").QuantileRegression}, run="run")
+    _, err = start("eval", "checkpoint=run", cwd=Path.cwd()).communicate()
+    assert "add loss.kind=qr_dqn:QuantileRegression" in err
+
+
+def test_schedules_follow_the_budget():
+    plans = {"lr": {"end": 0.0}, "gamma": {"end": 0.5}, "n_step": {"end": 1}}
+    run = agent.train(
+        **KEYS, steps=800, lr=0.002, gamma=0.9, n_step=9, log_every=400, schedule=plans
+    )
+    half = lines(run.folder, "progress")[0]
+    assert (half["lr"], half["gamma"], half["n_step"]) == pytest.approx((0.001, 0.7, 5), rel=0.02)
+
+
+def test_recipe_files_groups_and_folders_compose(cli):
+    def resolved(*words):
+        return yaml.safe_load(cli("train", *words, "--cfg", "job", as_json=False).out)
+
+    Path("mine.yaml").write_text("recipe: rainbow\nenvs: 3\nbatch_size: ${envs}\n")
+    mine = resolved("env=Pong", "recipe=mine.yaml", "envs=7", "optimizer=adamw", "average=0.1")
+    assert (mine["batch_size"], mine["loss"]["kind"], mine["ema"]) == (7, "categorical", 0.1)
+    assert mine["optimizer"]["weight_decay"] == 0.1
+    Path("conf/network").mkdir(parents=True)
+    Path("conf/network/wide.yaml").write_text("hidden: 999\n")
+    wide = resolved("env=Pong", "network=wide", "--config-dir", "conf")
+    assert (wide["network"]["hidden"], wide["network"]["trunk"]) == (999, "motion")
+    assert not Path("checkpoints").exists()
+
+
+def test_a_key_without_effect_is_named(cli):
+    assert "loss.tau has no effect" in cli("train", *CARTPOLE, "loss.tau=1", "--cfg", "job").err
+
+
+def test_the_examples_are_short_and_use_public_names_only():
+    for path in (ROOT / "examples").glob("*.py"):
+        text = path.read_text().splitlines()
+        ours = {line.split()[1] for line in text if line.startswith(("import agent", "from agent"))}
+        assert len(text) <= 80 and ours <= {"agent", "agent.parts", "agent.memory"}, path
+
+
+def test_the_search_example_prunes(example, monkeypatch):
+    optuna = pytest.importorskip("optuna")
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(lower=1000))
+    study.optimize(example("optuna_search").objective, n_trials=1)
+    (trial,) = study.trials
+    assert (trial.state.name, list(trial.intermediate_values)) == ("PRUNED", [2000])
