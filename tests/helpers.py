@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pytest
 import torch
 
 from agent import config
@@ -22,6 +24,7 @@ SMALL = ("cores=1", "device=cpu", "batch_size=8", "warmup=100", "network.hidden=
 CARTPOLE = ("env=CartPole-v1", "envs=4", "memory.capacity=1000", *SMALL)
 ATARI = ("envs=2", "memory.capacity=300", "game.max_steps=120", *SMALL)
 PONG = ("env=Pong", *ATARI)
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or file names")
 
 
 class Outcome(NamedTuple):

@@ -12,7 +12,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import agent
 from agent.memory import Replay
 from agent.parts import Learner
-from helpers import CARTPOLE, ROOT, assert_same_run, lines, snapshots, start, weights
+from helpers import (
+    CARTPOLE,
+    ROOT,
+    SMALL,
+    assert_same_run,
+    doc_blocks,
+    lines,
+    snapshots,
+    start,
+    weights,
+)
 
 KEYS = {"env": "CartPole-v1", "envs": 4, "cores": 1, "device": "cpu", "batch_size": 8}
 KEYS |= {"warmup": 100, "memory": {"capacity": 1000}, "network": {"hidden": 16}}
@@ -160,3 +170,21 @@ def test_the_search_example_prunes(example, monkeypatch):
     study.optimize(example("optuna_search").objective, n_trials=1)
     (trial,) = study.trials
     assert (trial.state.name, list(trial.intermediate_values)) == ("PRUNED", [2000])
+
+
+def test_the_python_page_runs():
+    names = {}
+    exec(doc_blocks("docs/python.md", "python")[0], names)
+    assert names["player"].q_values().shape == (2,)
+
+
+@pytest.mark.parametrize("page", ["docs/extending.md", "docs/environments.md"])
+def test_the_pages_on_your_own_code_run(cli, monkeypatch, page):
+    for block in doc_blocks(page, "python"):
+        Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
+    monkeypatch.syspath_prepend(Path.cwd())
+    for command in "".join(doc_blocks(page, "sh")).splitlines():
+        words = command.split()[1:]
+        shorter = [*SMALL, "steps=320"] if words[0] == "train" else ["episodes=1"]
+        result = cli(*words, *shorter).out
+        assert result.get("updates") or result["scores"]

@@ -51,6 +51,7 @@ _PRIORITIES = Only("with a prioritized memory.sampler", lambda s, _: s.memory.sa
 _EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
 _UNCLIPPED = Only("with clip_rewards=false", lambda s, _: not s.clip_rewards)
 _PLAYING = Only("without updates", lambda s, _: not s.updates)
+_AVERAGING = Only("with ema above 0", lambda s, _: s.ema)
 _CUDA = Only("on CUDA", lambda s, _: s.device in ("auto", "cuda"))
 
 
@@ -236,6 +237,9 @@ class Train(Command):
     target_every: Size = key(2500, "updates per copy to the target network")
     ema: Chance = key(
         0, "the rate of the weights' moving average, which is what is evaluated; 0 for none"
+    )
+    actor: Literal["online", "ema"] = key(
+        "online", "the weights that play the training games", only=_AVERAGING
     )
     log_every: Size = key(2000, "steps per progress record", OPERATIONAL)
     learner: Code | None = key(None, "your own subclass of the learner", FIXED)

@@ -60,11 +60,15 @@ class Learner:
         self._trained: list[Tensor] = [w for w in self.online.parameters() if w.requires_grad]
         self.optimizer = optimizers.make_optimizer(self._trained, self.settings.optimizer, self.lr)
 
+    @property
+    def actor(self) -> QNetwork:
+        """The network that plays the training games."""
+        return self.ema if self.settings.actor == "ema" else self.online
+
     def q_values(self, stacks: np.ndarray) -> np.ndarray:
-        """What training acts on."""
         if self._fused:
-            return self._fused.online.q_values(stacks)
-        return policy.q_values(self.online, stacks)
+            return self._fused.actor.q_values(stacks)
+        return policy.q_values(self.actor, stacks)
 
     def loss(self, batch: Transitions) -> LossOutput:
         """Override it to change the batch, or to add to the loss or the metrics."""

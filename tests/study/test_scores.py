@@ -12,8 +12,7 @@ BRIEF = ("eval.every=1b", "eval.final_episodes=2")
 
 
 def test_a_stalling_game_is_played_to_the_frame_limit(cli):
-    long_steps = ("game.skip=40", "game.max_steps=2700")  # the same 108,000 frames, sooner
-    cli("train", "env=DoubleDunk", *ATARI, *long_steps, "steps=0")
+    cli("train", "env=DoubleDunk", "cores=1", "steps=32", "eval.every=0", "memory.capacity=5k")
     result = cli("eval", "episodes=1")
     assert (result.out["met_limit"], result.out["cut"]) == (1, 0)
     assert "patience" not in result.out["protocol"]

@@ -6,7 +6,7 @@ from filelock import FileLock
 
 from agent.config import composition
 from agent.envs import scores
-from helpers import CARTPOLE, assert_same_run, snapshots, start, wait_until
+from helpers import CARTPOLE, assert_same_run, posix_only, snapshots, start, wait_until
 
 SWEEP = ("train", "-m", *CARTPOLE, "run=study")
 
@@ -15,6 +15,7 @@ def statuses(outcome):
     return [job["status"] for job in outcome.out["jobs"]]
 
 
+@posix_only
 def test_a_stopped_parallel_sweep_goes_on_and_equals_runs_alone(cli):
     words = (*SWEEP, "seed=1,2", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     process = start(*words, "steps=10M", "snapshot.every=400")

@@ -1,6 +1,5 @@
 import errno
 import json
-import os
 import shutil
 import signal
 import sqlite3
@@ -13,10 +12,18 @@ import agent
 from agent.checkpoint import folder
 from agent.core import files, jit, machine
 from agent.training import launch, watchdog
-from helpers import CARTPOLE, SMALL, assert_same_run, snapshots, start, wait_until, weights
+from helpers import (
+    CARTPOLE,
+    SMALL,
+    assert_same_run,
+    posix_only,
+    snapshots,
+    start,
+    wait_until,
+    weights,
+)
 
 TOY = ("env=toy_envs:Toy-v0", "envs=2", "memory.capacity=1000", *SMALL)
-posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or renames")
 
 
 def failing(how, at=100):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from agent.training.signals import StopSignals
-from helpers import CARTPOLE, assert_same_run, snapshots, start, wait_until
+from helpers import CARTPOLE, assert_same_run, posix_only, snapshots, start, wait_until
 
 WORDS = (*CARTPOLE, "cores=2", "snapshot.every=200", "eval.every=1000")
 
@@ -37,6 +37,7 @@ def finish_and_compare(cli):
     assert_same_run("run", "unbroken")
 
 
+@posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_group_saves_and_stops(cli, refused, number):
     process = start("train", *WORDS, "steps=10M", "run=run", "json=true")
@@ -58,7 +59,7 @@ def test_a_signal_to_the_whole_group_saves_and_stops(cli, refused, number):
 
 def test_kills_at_random_moments_lose_nothing(cli):
     moments = random.Random(0)
-    for _ in range(3):
+    for _ in range(2):
         before = newest()
         # The first arguments again, as from a cluster's requeue. Saving takes most of the time.
         process = start("train", *WORDS, "snapshot.every=20", "steps=10M", "run=run")

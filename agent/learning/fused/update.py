@@ -34,11 +34,9 @@ class FusedUpdate:
     def __init__(self, learner: "Learner", threads: int) -> None:
         assert isinstance(learner.optimizer, optimizers.Adam)
         self.online, self._target = FusedNetwork(learner.online), FusedNetwork(learner.target)
-        self._settings, self._optimizer, self._threads = (
-            learner.settings,
-            learner.optimizer,
-            threads,
-        )
+        self.actor = FusedNetwork(learner.actor)
+        self._settings, self._optimizer = learner.settings, learner.optimizer
+        self._threads = threads
         self._steered = learner.online.get_buffer("trunk.steered").numpy()
         self._edges = learner.online.get_buffer("objective.edges").numpy()
         self._steps = [each.numpy() for each in learner.optimizer.steps]
