@@ -58,8 +58,7 @@ def when_orphaned(action: Callable[[], None]) -> None:
     """Call `action` from a background thread once this process's parent is gone."""
     parent = psutil.Process().parent()
     if parent and sys.platform == "win32" and sys.prefix != sys.base_prefix:
-        launcher = Path(parent.exe()) == Path(sys.executable)  # a venv's python.exe only relays
-        parent = parent.parent() if launcher else parent
+        parent = parent.parent()  # a venv's python.exe only relays to the real one
 
     def watch() -> None:
         # Elsewhere an orphan gets a new parent, but on Windows it keeps the dead one's id.
