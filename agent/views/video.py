@@ -90,8 +90,10 @@ class Video:
     def _indexed(self, image: Image.Image) -> av.VideoFrame:
         # One palette for the whole file lets the encoder store only what changed.
         if self._palette is None:
-            self._palette = image.quantize(256 - len(_SPARE_COLOURS), Image.Quantize.MAXCOVERAGE)
-            colours = [*(self._palette.getpalette() or []), *np.ravel(_SPARE_COLOURS).tolist()]
+            own = 256 - len(_SPARE_COLOURS)
+            self._palette = image.quantize(own, Image.Quantize.MAXCOVERAGE)
+            colours = (self._palette.getpalette() or [])[: 3 * own]
+            colours += np.ravel(_SPARE_COLOURS).tolist()
             self._palette.putpalette(colours + [0] * (768 - len(colours)))
         indices = np.asarray(image.quantize(palette=self._palette, dither=Image.Dither.NONE))
         rgb = np.array(self._palette.getpalette(), np.uint8).reshape(256, 3)

@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -125,7 +126,7 @@ def test_a_containers_memory_limit_is_found(tmp_path):
 def test_a_run_leaves_its_records(cli, cartpole_run):
     launch = json.loads((cartpole_run / "run.json").read_text())["launches"][0]
     assert (launch["device"], launch["threads"]) == ("cpu", 1)
-    assert launch["versions"]["torch"] == torch.__version__
+    assert launch["versions"]["torch"] == metadata.version("torch")
     assert yaml.safe_load((cartpole_run / "config.yaml").read_text())["recipe"] == "vector"
     tags = EventAccumulator(str(cartpole_run / "tensorboard")).Reload().Tags()["scalars"]
     names = {"score", "length", "loss", "mean_q", "epsilon", "beta", "priority_mean", "rate"}

@@ -45,7 +45,7 @@ CASES = {
         *("schedule.gamma.end=0.9", "schedule.gamma.steps=400"),
         *("schedule.n_step.end=8", "schedule.n_step.steps=400"),
     ),
-    "masks": (300, *CARTPOLE, "env=Taxi-v4", "game.max_steps=50"),
+    "masks": (300, *CARTPOLE, "env=Taxi", "game.max_steps=50"),
     "with evaluations": (700, *CARTPOLE, "eval.every=300", "update_every=2.7", "sticky=0.1"),
     **{
         recipe: (160, *PAPER, f"recipe={recipe}", "target_every=4", "epsilon.steps=50")
