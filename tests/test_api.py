@@ -1,8 +1,10 @@
 import importlib
 import signal
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,7 @@ def test_training_leaves_the_caller_as_it_was_and_works_in_a_thread():
         ({"memory": {"capacty": 5}}, "memory.capacity"),
         ({"loss": {"kind": dict}}, "no subclass"),
         ({"callbacks": [3]}, "callbacks"),
+        ({"schedule": {"lr": {"end": 0, "shape": "geometric"}}}, "cannot reach 0"),
     ],
 )
 def test_wrong_input_is_a_user_error_and_leaves_nothing(keys, cause):
@@ -123,6 +126,58 @@ def test_a_users_part_resumes_exactly_and_its_metrics_are_logged(example, keys, 
     assert f"train/{metric}" in EventAccumulator("broken/tensorboard").Reload().Tags()["scalars"]
 
 
+def test_all_that_a_learner_keeps_is_resumed():
+    class Hoarder(Learner):
+        def __init__(self, *arguments):
+            self.calls = 0
+            super().__init__(*arguments)
+            self.last, self.counts = None, defaultdict(lambda: defaultdict(int))
+
+        def loss(self, batch):
+            self.calls += 1
+            self.lr *= 0.99
+            self.counts[0][self.calls] += 1
+            bonus = self.last.reward / self.calls if self.last else 0
+            self.last = batch
+            return super().loss(batch._replace(reward=batch.reward + bonus))
+
+    agent.train(**KEYS, learner=Hoarder, steps=400, run="unbroken")
+    agent.train(resume=agent.train(**KEYS, learner=Hoarder, steps=200, run="broken"), steps=400)
+    assert_same_run("broken", "unbroken")
+
+
+def test_wrappers_from_one_factory_stay_apart():
+    def times(factor):
+        return lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: factor * reward)
+
+    run = agent.train(**KEYS, steps=0, wrappers=[times(2), times(3)])
+    (env := agent.load(run).make_env()).reset()
+    assert env.step(0)[1] == 6
+
+
+def test_keywords_reach_the_users_code_as_they_were_given():
+    given = {"pay": {0: 1.0, 1: (2, 3)}, "empty": {}, "files": {"a.txt": [{1: 2}]}, "text": "{a}"}
+    received = []
+
+    class Listener(Learner):
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments)
+            received.append(keywords)
+
+    agent.train(resume=agent.train(**KEYS, steps=0, learner=Listener, learner_kwargs=given))
+    assert received == [given, given]
+
+
+def test_keys_of_a_resume_outlive_a_failure_before_its_first_snapshot():
+    def abandon(record):
+        raise KeyboardInterrupt
+
+    run = agent.train(**KEYS, steps=100)
+    with pytest.raises(KeyboardInterrupt):
+        agent.train(resume=run, steps=200, lr=0.0123, callbacks=[abandon])
+    assert "lr: 0.0123" in (agent.train(resume=run).folder / "config.yaml").read_text()
+
+
 def test_a_strangers_objective_runs_only_when_it_is_named(example):
     agent.train(**KEYS, steps=0, loss={"kind": example("qr_dqn").QuantileRegression}, run="run")
     _, err = start("eval", "checkpoint=run", cwd=Path.cwd()).communicate()
@@ -142,10 +197,13 @@ def test_recipe_files_groups_and_folders_compose(cli):
     def resolved(*words):
         return yaml.safe_load(cli("train", *words, "--cfg", "job", as_json=False).out)
 
-    Path("mine.yaml").write_text("recipe: rainbow\nenvs: 3\nbatch_size: ${envs}\n")
+    Path("mine.yaml").write_text("recipe: Rainbow\nenvs: 3\nbatch_size: ${envs}\n")
     mine = resolved("env=Pong", "recipe=mine.yaml", "envs=7", "optimizer=adamw", "average=0.1")
     assert (mine["batch_size"], mine["loss"]["kind"], mine["ema"]) == (7, "categorical", 0.1)
     assert mine["optimizer"]["weight_decay"] == 0.1
+    Path("mine.yaml").write_text("defaults: [per, {override /loss: quantile}, _self_]")
+    mine = resolved("env=Pong", "recipe=mine.yaml", "loss.double=false", "network.shared_bias=no")
+    assert (mine["recipe"], mine["loss"]["kind"]) == ("per", "quantile")
     Path("conf/network").mkdir(parents=True)
     Path("conf/network/wide.yaml").write_text("hidden: 999\n")
     wide = resolved("env=Pong", "network=wide", "--config-dir", "conf")

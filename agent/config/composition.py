@@ -42,10 +42,12 @@ def names_in(group: str, config_dir: str | None = None) -> list[str]:
 
 
 def check_name(group: str, name: object, config_dir: str | None = None) -> str:
-    if name not in (names := names_in(group, config_dir)):
-        hint = suggest(str(name), names) or f" Choose from {', '.join(names)}."
-        raise UserError(f"Unknown {group} {name}.{hint}")
-    return str(name)
+    names = names_in(group, config_dir)
+    for known in sorted(names, key=lambda each: each != name):
+        if known.lower() == str(name).lower():
+            return known
+    hint = suggest(str(name), names) or f" Choose from {', '.join(names)}."
+    raise UserError(f"Unknown {group} {name}.{hint}")
 
 
 @contextmanager
@@ -128,7 +130,7 @@ def read_recipe(name: str | None, groups: dict[str, Any], config_dir: str | None
         raise UserError(f"--config-dir {config_dir}: there is no such folder.")
     if name and name.lower().endswith(_SUFFIXES):
         recipe = _read_file(files.user_path(name), config_dir)
-    elif name and check_name("recipe", name, config_dir) not in names_in("recipe"):
+    elif name and (name := check_name("recipe", name, config_dir)) not in names_in("recipe"):
         recipe = _read_file(files.user_path(f"{config_dir}/recipe/{name}.yaml"), config_dir)
     else:
         recipe = Recipe(name)
@@ -143,14 +145,10 @@ def group_values(groups: dict[str, Any], config_dir: str | None) -> Values:
 
 def _read_file(path: Path, config_dir: str | None) -> Recipe:
     tree = read_yaml(path)
-    defaults = tree.pop("defaults", None)
-    groups = {name: tree.pop(name) for name in GROUPS if isinstance(tree.get(name), str)}
+    recipes, groups = _split_defaults(tree.pop("defaults", None) or [])
+    groups |= {name: tree.pop(name) for name in GROUPS if isinstance(tree.get(name), str)}
     own = group_values(groups, config_dir) | flatten(tree)
-    inherited: Values = {}
-    if defaults:
-        entries = defaults if isinstance(defaults, list) else [defaults]
-        node = {"defaults": [each for entry in entries for each in _from_root(entry)]}
-        inherited = _compose(["recipe=_users"], config_dir, node)
+    inherited = _compose(["recipe=_users"], config_dir, {"defaults": recipes}) if recipes else {}
     named, built_on = own.pop("recipe", None), inherited.pop("recipe", None)
     complete = "resume" in own and "json" in own
     base = check_name("recipe", named or built_on) if named or built_on else None
@@ -165,12 +163,16 @@ def _read_file(path: Path, config_dir: str | None) -> Recipe:
     return Recipe(base, inherited, own, complete)
 
 
-def _from_root(entry: Any) -> list[Any]:
-    """A defaults entry, spelt as a file inside the recipe group needs it."""
-    if not isinstance(entry, dict):
-        return [entry]
-    choices = {str(group).split()[-1].lstrip("/"): name for group, name in entry.items()}
-    return [n if group == "recipe" else {f"/{group}@{group}": n} for group, n in choices.items()]
+def _split_defaults(defaults: Any) -> tuple[list[Any], Values]:
+    """The recipes that a defaults list builds on, and its choices from the other groups."""
+    recipes, groups = [], {}
+    for entry in defaults if isinstance(defaults, list) else [defaults]:
+        for spelling, name in entry.items() if isinstance(entry, dict) else [("recipe", entry)]:
+            if (group := str(spelling).split()[-1].lstrip("/").partition("@")[0]) == "recipe":
+                recipes.append(name)
+            elif name is not None:
+                groups[group] = name
+    return recipes, groups
 
 
 def interpolate(from_files: Values, overrides: Values) -> Values:

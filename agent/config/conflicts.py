@@ -47,6 +47,7 @@ def refuse(settings: Train, kind: str, overrides: Values) -> None:
         f"warmup={settings.warmup} is more than memory.capacity={memory.capacity} can hold.": (
             "warmup" in overrides and settings.warmup > memory.capacity
         ),
+        "optimizer.kwargs.lr would be overridden. Use lr=.": "lr" in settings.optimizer.kwargs,
         "updates= learns from a loaded memory alone. Give memory.load= too.": (
             settings.updates and not memory.load
         ),
@@ -55,6 +56,8 @@ def refuse(settings: Train, kind: str, overrides: Values) -> None:
         endless = not (schedule.steps or settings.limit or settings.minutes)
         message = f"schedule.{name}.steps is needed, since this run has no limit to follow."
         refusals[message] = schedule.end is not None and endless
+        message = f"schedule.{name} cannot reach 0 by a geometric shape. Raise its end."
+        refusals[message] = schedule.end == 0 and schedule.shape == "geometric"
     for message, applies in refusals.items():
         if applies:
             raise UserError(message)

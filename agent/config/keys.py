@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from agent.config.fields import Command, Only, Role, Section
 from agent.config.schema import Train
+from agent.core import plugins
 from agent.core.errors import UserError, suggest
 
 ALIASES = {"average": "ema"}  # a released key's name -> today's
@@ -55,7 +56,7 @@ def check_key(command: type[Command], name: str) -> Key:
             return key
     within = [each for each in known if each.startswith(f"{name}.") or each.endswith(f".{name}")]
     hint = f" Did you mean {' or '.join(within)}?" if within else suggest(name, known)
-    raise UserError(f"Unknown key {name}.{hint or ' COMMAND --help lists the keys.'}")
+    raise UserError(f"Unknown key {name}.{hint or ' docs/keys.md and --help list the keys.'}")
 
 
 def with_role(flat: Values, least: Role) -> Values:
@@ -74,7 +75,8 @@ def flatten(tree: Mapping[Any, Any]) -> Values:
 
 def _leaves(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        if isinstance(value, Mapping):
+        is_keyword = "kwargs." in f"{prefix}{name}"
+        if isinstance(value, Mapping) and (plugins.has_plain_keys(value) or not is_keyword):
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
@@ -98,7 +100,7 @@ def values(settings: Command) -> Values:
 
 
 def _storable(name: str, value: Any) -> Any:
-    """A keyword's value as JSON holds it. A tuple becomes its text, so that it stays a tuple."""
+    """A keyword's value as JSON holds it. Tuples and odd dicts become text, to stay as they are."""
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, tuple):
@@ -106,7 +108,8 @@ def _storable(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_storable(name, each) for each in value]
     if isinstance(value, dict):
-        return {inner: _storable(name, each) for inner, each in value.items()}
+        stored = {inner: _storable(name, each) for inner, each in value.items()}
+        return stored if plugins.has_plain_keys(stored) or "." not in name else repr(stored)
     if not isinstance(value, str | int | float | None):
         raise UserError(
             f"{name} is saved with the run, so it must be made of numbers, text, lists and "

@@ -123,7 +123,9 @@ class Loss(Section):
 
 
 class Optimizer(Section):
-    kind: Code = key("adam", "`adam`, centred `rmsprop`, or any `torch.optim` class", FIXED)
+    kind: Code = key(
+        "adam", "`adam`, centred `rmsprop`, or a class such as `torch.optim:NAdam`", FIXED
+    )
     kwargs: Keywords = key({}, "keywords for your own optimiser", FIXED)
     eps: Positive = key(1.5e-4, "the optimiser's epsilon", only=_OUR_OPTIMIZER)
     clip: Amount = key(0, "the largest gradient norm, or 0")
@@ -204,7 +206,7 @@ class Train(Command):
     wrappers: Codes = key([], "Gymnasium wrappers, innermost first", INHERITED)
     recipe: Text | None = key(None, "a recipe's name, or a `.yaml` of your own", INHERITED)
     config_dir: Text | None = key(None, "a folder with your own config groups", OPERATIONAL)
-    seed: Count = key(0, "decides every random draw", FIXED)
+    seed: Count = key(0, "decides the episodes, the first weights and the draws of learning", FIXED)
     steps: Count | None = key(
         None, "total agent steps, also after a resume; rounded up to `envs`", OPERATIONAL
     )

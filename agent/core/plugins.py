@@ -2,8 +2,10 @@
 
 import ast
 import importlib
+import inspect
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,18 +22,28 @@ _trusted: set[str] = set()
 def name_of(part: Any) -> str:
     """The name of a class or function, under which `find` gives it back."""
     if not hasattr(part, "__qualname__"):
-        raise UserError(f"Give a class, a function or module:Class, not {part!r}.")
+        raise UserError(f"should be a class, a function or module:Class, not {type(part).__name__}")
     module = part.__module__
     if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
         module = Path(script).stem  # as another process would import it
     name = f"{module}:{part.__qualname__}"
     if "<lambda>" in name:
         name += f"@{part.__code__.co_firstlineno}.{next(part.__code__.co_positions())[2]}"
+    if "<locals>" in name and (values := _captured_values(part)):
+        name += f"@{zlib.crc32(repr(values).encode()):08x}"
     _handed_over[name] = part
     trust(name)
     if part.__module__ == "__main__" or "<" in name:
         _local.add(name)
     return name
+
+
+def _captured_values(part: Any) -> list[Any]:
+    """What tells apart the classes or functions that one factory makes."""
+    members = list(vars(part).values()) if isinstance(part, type) else [part]
+    for member in filter(inspect.isfunction, list(members)):
+        members += inspect.getclosurevars(member).nonlocals.values()
+    return [each for each in members if isinstance(each, int | float | str | tuple)]
 
 
 def trust(*names: str) -> None:
@@ -80,14 +92,20 @@ def making(key: str, name: str) -> Iterator[None]:
         raise UserError(f"{key}={name} cannot be made. {describe(error)}") from error
 
 
+def has_plain_keys(mapping: Mapping[Any, Any]) -> bool:
+    """Whether it comes back unchanged from JSON, and from being spelt out as dotted keys."""
+    return bool(mapping) and all(isinstance(key, str) and "." not in key for key in mapping)
+
+
 def keywords(stored: Any) -> Any:
-    """Stored keywords as the user's code gets them: text such as `(64, 64)` is a tuple."""
+    """Stored keywords as the user's code gets them: `(64, 64)` is a tuple, and `{0: 1}` a dict."""
     if isinstance(stored, dict):
         return {name: keywords(value) for name, value in stored.items()}
     if isinstance(stored, list):
         return [keywords(value) for value in stored]
-    if isinstance(stored, str) and stored.startswith("(") and stored.endswith(")"):
+    if isinstance(stored, str) and stored.startswith(("(", "{")):
         with suppress(ValueError, SyntaxError):
-            if isinstance(value := ast.literal_eval(stored), tuple):
-                return value
+            value = ast.literal_eval(stored)
+            if isinstance(value, tuple) or (isinstance(value, dict) and not has_plain_keys(value)):
+                return keywords(value)
     return stored

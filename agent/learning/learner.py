@@ -35,6 +35,7 @@ class Learner:
     """Every attribute that a subclass adds is saved and resumed: see docs/extending.md."""
 
     def __init__(self, network: QNetwork, settings: config.Train, device: torch.device) -> None:
+        subclasses_own = set(vars(self))
         self.settings, self.device = settings, device
         devices.place(network, device)
         network.bf16 = settings.cuda.bf16 and device.type == "cuda"
@@ -52,8 +53,8 @@ class Learner:
         if type(self) is Learner and fused.applies(self):
             self._fused = fused.FusedUpdate(self, min(settings.threads or 1, settings.batch_size))
         self._metric_names = fused.METRICS
-        self._not_saved = {*vars(self), "_not_saved"} - {"online", "target", "optimizer", "updates"}
-        self._not_saved -= {"rewards", "ema"} if settings.ema else {"rewards"}
+        saved = {"online", "target", "optimizer", "updates", "rewards", *subclasses_own}
+        self._not_saved = {*vars(self), "_not_saved"} - saved - ({"ema"} if settings.ema else set())
 
     def reset_optimizer(self) -> None:
         """Start the optimiser afresh, on the weights that the online network has now."""
@@ -94,6 +95,8 @@ class Learner:
         """From the memory's batch to its new priorities."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr
+            if decay := self.settings.optimizer.weight_decay:  # a resume may have changed it
+                group["weight_decay"] = decay
         if self.updates % _OBSERVE_EVERY == 0:
             self._observe(batch)
         # The average is a plain mean at first, so that the random start is forgotten at once.
@@ -194,11 +197,15 @@ class Learner:
                     log.warning("Warning: the learner's %s, which is not saved.", error)
         if not all(np.isfinite(array).all() for array in persistence.arrays_in(saved["online"])):
             raise DivergedError(_DIVERGED.format("a weight is"))
-        return {"attributes": saved, "random": devices.get_random_state(self.device)}
+        rates = [self.settings.lr, float(self.lr)]
+        return {"attributes": saved, "lr": rates, "random": devices.get_random_state(self.device)}
 
     def set_state(self, state: State) -> None:
         for name, saved in state["attributes"].items():
             setattr(self, name, persistence.restore(getattr(self, name, None), saved, self.device))
+        configured, reached = state.get("lr", (None, None))
+        if configured == self.settings.lr and self.settings.learner:  # which may have changed it
+            self.lr = reached
         devices.set_random_state(self.device, state["random"])
 
 

@@ -1,6 +1,6 @@
 """Live objects to plain state and back, so that a user's parts are saved with no code of theirs."""
 
-from collections import deque
+from collections import defaultdict, deque, namedtuple
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,12 +23,15 @@ def capture(value: Any, name: str) -> Any:
         return {"$torch_generator": value.get_state().numpy()}
     if isinstance(value, dict):  # as pairs, since JSON's keys are text
         return {"$dict": [[capture(key, name), capture(each, name)] for key, each in value.items()]}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return {"$record": capture(value._asdict(), name)}
     if isinstance(value, list | tuple | deque):
         kind = "$tuple" if isinstance(value, tuple) else "$list"
         return {kind: [capture(each, name) for each in value]}
     if isinstance(value, np.generic):
         return {"$scalar": np.array(value)}
-    if isinstance(value, np.ndarray | str | int | float | None):
+    is_plain_array = isinstance(value, np.ndarray) and not value.dtype.hasobject
+    if is_plain_array or isinstance(value, str | int | float | None):
         return value
     raise TypeError(f"{name} holds a {type(value).__name__}")
 
@@ -54,16 +57,21 @@ def restore(live: Any, saved: Any, device: torch.device) -> Any:
     elif kind == "$dict":
         pairs = [(restore(None, key, device), each) for key, each in content]
         held = live if isinstance(live, dict) else {}
-        restored = {key: restore(held.get(key), each, device) for key, each in pairs}
+        old = held.__getitem__ if isinstance(held, defaultdict) else held.get
+        restored = {key: restore(old(key), each, device) for key, each in pairs}
         held.clear()
         held.update(restored)
         return held
+    elif kind == "$record":
+        fields = restore(None, content, device)
+        record: Any = type(live) if hasattr(live, "_asdict") else namedtuple("Record", fields)
+        return record(**fields)
     elif kind == "$scalar":
         return content[()]
     else:
         fits = isinstance(live, list | tuple) and len(live) == len(content)
         olds = live if fits else [None] * len(content)
-        items = [restore(old, each, device) for old, each in zip(olds, content, strict=True)]
+        items = [restore(was, each, device) for was, each in zip(olds, content, strict=True)]
         if isinstance(live, deque):
             return deque(items, live.maxlen)
         return tuple(items) if kind == "$tuple" else items

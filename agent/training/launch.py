@@ -47,6 +47,10 @@ class Run:
     finished: bool
     _settings: config.Train = field(repr=False)
 
+    def __fspath__(self) -> str:
+        """So that a run may stand wherever its folder does."""
+        return str(self.folder)
+
     def metrics(self) -> list[metrics.Record]:
         """The records of metrics.jsonl."""
         return list(metrics.read(self.folder))
@@ -115,7 +119,7 @@ def _run(hooks: "Hooks") -> bool:
 
 def _save_what_is_whole(hooks: "Hooks", error: BaseException) -> None:
     """Then have the error say which snapshot stands."""
-    if isinstance(error, Exception) and not isinstance(error, DivergedError):
+    if isinstance(error, Exception | SystemExit) and not isinstance(error, DivergedError):
         try:
             hooks.save()
         except (OSError, RunError, MemoryError) as failure:
@@ -200,7 +204,7 @@ def _assemble(
 
 _NOT_REPLAYED = (
     "{} of {} games did not replay to where they were (another ale-py version, or an environment "
-    "that ignores its seed), so they start anew."
+    "or wrapper that ignores its seed or remembers earlier games), so they start anew."
 )
 
 

@@ -165,8 +165,10 @@ def _resumed(text: str, recipe: Recipe, overrides: Values) -> Plan:
     edits = {name: value for name, value in _edits(source, home).items() if name not in asked}
     if home:
         values["memory.sqlite"] = _own_database(saved.memory.sqlite, home, warnings)
-        latest = snapshots.read_record(home).get("config", {})  # a raised limit still holds
-        values |= {name: latest[name] for name in ("steps", "updates") if name in latest}
+        latest = snapshots.read_record(home).get("config", {})
+        # What the last start changed still holds, even if it saved no snapshot.
+        tunable = config.defining(latest).keys() - config.with_role(latest, Role.FIXED).keys()
+        values |= {name: latest[name] for name in (*tunable, "steps", "updates") if name in latest}
         warnings += [
             f"{name}={value} is taken from the edited config.yaml." for name, value in edits.items()
         ]
