@@ -135,6 +135,7 @@ def record_start(
     }
     record: dict[str, Any] = {"format_version": 1, "id": run_id, "given": overrides, "launches": []}
     record |= snapshots.read_record(folder) | {"folder": str(folder.resolve())}
+    record.pop("diverged", None)
     record |= {"launches": [*record["launches"], launch], "config": config.values(settings)}
     # Without the old file, a kill between the two writes cannot make it pass for an edit.
     (folder / CONFIG).unlink(missing_ok=True)
@@ -145,6 +146,12 @@ def record_start(
     for parent in (folder, folder / snapshots.AGES):
         files.remove_partial_folders(parent)
     return launch
+
+
+def record_divergence(folder: Path) -> None:
+    """So that a resume goes back to its snapshot's settings, which did not diverge."""
+    record = snapshots.read_record(folder) | {"diverged": True}
+    files.write_text(folder / snapshots.RECORD, json.dumps(record, indent=1) + "\n")
 
 
 def _versions() -> dict[str, str]:

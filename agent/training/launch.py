@@ -119,9 +119,12 @@ def _run(hooks: "Hooks") -> bool:
 
 def _save_what_is_whole(hooks: "Hooks", error: BaseException) -> None:
     """Then have the error say which snapshot stands."""
-    if isinstance(error, Exception | SystemExit) and not isinstance(error, DivergedError):
+    if isinstance(error, Exception | SystemExit):
         try:
-            hooks.save()
+            if isinstance(error, DivergedError):
+                folder.record_divergence(hooks.folder)
+            else:
+                hooks.save()
         except (OSError, RunError, MemoryError) as failure:
             if str(failure).partition(":")[0] != str(error).partition(":")[0]:
                 error.add_note(f"Saving failed too: {failure}.")

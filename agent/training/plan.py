@@ -165,10 +165,7 @@ def _resumed(text: str, recipe: Recipe, overrides: Values) -> Plan:
     edits = {name: value for name, value in _edits(source, home).items() if name not in asked}
     if home:
         values["memory.sqlite"] = _own_database(saved.memory.sqlite, home, warnings)
-        latest = snapshots.read_record(home).get("config", {})
-        # What the last start changed still holds, even if it saved no snapshot.
-        tunable = config.defining(latest).keys() - config.with_role(latest, Role.FIXED).keys()
-        values |= {name: latest[name] for name in (*tunable, "steps", "updates") if name in latest}
+        values |= _from_last_start(home)
         warnings += [
             f"{name}={value} is taken from the edited config.yaml." for name, value in edits.items()
         ]
@@ -193,6 +190,15 @@ def _resumed(text: str, recipe: Recipe, overrides: Values) -> Plan:
     plan = Plan(settings, source.overrides | overrides, info, home or target, source, bool(home))
     plan.warnings = warnings
     return _checked(plan, asked)
+
+
+def _from_last_start(home: Path) -> Values:
+    """What it changed holds even if it saved no snapshot. If it diverged, only its limits do."""
+    record = snapshots.read_record(home)
+    latest = record.get("config", {})
+    tunable = config.defining(latest).keys() - config.with_role(latest, Role.FIXED).keys()
+    kept = ["steps", "updates", *(() if record.get("diverged") else tunable)]
+    return {name: latest[name] for name in kept if name in latest}
 
 
 def _from_recipe(source: Snapshot, recipe: Recipe, overrides: Values) -> Values:
