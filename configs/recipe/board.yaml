@@ -9,7 +9,7 @@ batch_size: 64
 n_step: 3
 log_every: 5000
 network: {trunk: board}
-epsilon: {steps: 50_000, hold: 1}
+epsilon: {end: 0.01, steps: 100_000, hold: 1}
 beta: {steps: 300_000}
 snapshot: {every: 100_000}
 eval: {every: 100_000}
