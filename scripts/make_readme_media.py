@@ -10,4 +10,4 @@ REEL = Path(__file__).parent.parent / "docs" / "reel.gif"
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a finished `train env=Breakout`")
-    benchlib.run_agent("reel", f"checkpoint={parser.parse_args().run}", f"to={REEL}", "seconds=25")
+    benchlib.run_agent("reel", f"checkpoint={parser.parse_args().run}", f"to={REEL}", "seconds=90")
