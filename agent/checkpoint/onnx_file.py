@@ -44,10 +44,11 @@ class _Screen(nn.Module):
         before, after = math.prod(part.shape[: part.axis]), math.prod(part.shape[part.axis + 2 :])
         shown = screens.float().reshape(-1, stack, before, *part.sides, after)
         cells = shown.permute(0, 1, 3, 4, 2, 5).flatten(4)
-        if part.grey and cells.shape[4] > 1:
-            cells = (cells[..., :3] @ self.luma)[..., None]
+        cells = cells.permute(0, 1, 4, 2, 3)  # ONNX Runtime is slow on a short last axis
+        if part.grey and cells.shape[2] > 1:
+            cells = (cells[:, :, :3] * self.luma[:, None, None]).sum(2, keepdim=True)
         low, high = part.range
-        planes = ((cells - low) * (255 / (high - low))).round().clamp(0, 255).permute(0, 1, 4, 2, 3)
+        planes = ((cells - low) * (255 / (high - low))).round().clamp(0, 255)
         return (self.rows @ planes @ self.columns).round().flatten(1, 2)
 
 
