@@ -32,7 +32,7 @@ def random_batch(random, size=10):
     "changes",
     [
         {},
-        {"threads": 3},
+        {"threads": 3, "actor": "ema"},
         {"network.layers": 1, "network.hidden": 144},
         {"optimizer.weight_decay": 5},
     ],
@@ -58,5 +58,5 @@ def test_fused_updates_equal_pytorchs(changes, monkeypatch):
         ours, theirs = (list(getattr(each, name).parameters()) for each in (fused, plain))
         assert_close(ours, theirs, atol=5e-5, rtol=0)
     stacks = random_batch(random).obs
-    dense = policy.q_values(fused.ema, stacks.astype(np.float32))
+    dense = policy.q_values(fused.actor, stacks.astype(np.float32))
     np.testing.assert_allclose(fused.q_values(stacks), dense, atol=1e-3)
