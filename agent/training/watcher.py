@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import IO, cast
 
 import numpy as np
+import psutil
 
 from agent import config
 from agent.checkpoint import build, weights
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NEWS = 2
 _CURVE_POINTS = 60
 _WATCH_STREAM = 5
+_LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)  # it lives on the run's pauses
 
 
 class Watcher:
@@ -46,9 +48,12 @@ class Watcher:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,
+            # Out of reach of Ctrl-C, but in this session: Linux weighs priorities within one.
+            process_group=0,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        with suppress(psutil.Error):
+            psutil.Process(self._process.pid).nice(_LOW_PRIORITY)
         self._news: queue.SimpleQueue[State | None] = queue.SimpleQueue()
         self._news.put({"config": config.values(settings), "info": dataclasses.asdict(info)})
         self._due = 0.0

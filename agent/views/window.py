@@ -32,7 +32,7 @@ class Window:
             self._read_keys()
             self._display.wait(1 / (self._picture.show.screens_per_second * _SPEEDS[self._speed]))
             # Beside a training run, fewer frames leave it more of the processor.
-            gap = 3 if self._picture.training else _SPEEDS[self._speed] > 1
+            gap = 4 if self._picture.training else _SPEEDS[self._speed] > 1
             if time.monotonic() - self._drawn_at >= gap * _REFRESH_SECONDS:
                 self._draw(screen)
         while self._paused and not (self._stepping or self._closed or self._stop()):
