@@ -35,6 +35,7 @@ Horizon = Annotated[Size, Field(le=1000)]
 
 _ATARI = Only("on Atari", lambda _, kind: kind == "atari")
 _SCREENS = Only("on screens", lambda _, kind: kind in ("atari", "image"))
+_NO_LR_END = Only("without schedule.lr.end", lambda s, _: s.schedule.lr.end is None)
 _DUELING = Only("with network.dueling", lambda s, _: s.network.dueling)
 _NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
 _MOTION = Only("with network.trunk=motion", lambda s, _: s.network.trunk == "motion")
@@ -162,6 +163,11 @@ class HorizonAnneal(Anneal):
     end: Horizon | None = key(None, "its last value; null keeps it constant", FIXED)
 
 
+class Decay(Section):
+    share: Chance = key(1, "the share of `lr` that is left at its end", only=_NO_LR_END)
+    steps: Size = key(1_000_000, "the steps of learning to get there, linearly", only=_NO_LR_END)
+
+
 class Schedules(Section):
     lr: Anneal = section(Anneal, "the learning rate")
     gamma: GammaAnneal = section(GammaAnneal, "gamma")
@@ -253,6 +259,7 @@ class Train(Command):
     optimizer: Optimizer = section(Optimizer)
     epsilon: Exploration = section(Exploration, "exploration")
     beta: Schedule = section(Schedule, "the importance exponent")
+    lr_decay: Decay = section(Decay, "the learning rate's decay")
     schedule: Schedules = section(Schedules)
     memory: Memory = section(Memory)
     snapshot: Snapshots = section(Snapshots)

@@ -62,6 +62,15 @@ class Learner:
         self.optimizer = optimizers.make_optimizer(self._trained, self.settings.optimizer, self.lr)
 
     @property
+    def decayed_lr(self) -> float:
+        """`lr` after `lr_decay`, which gives way to a schedule of the user's."""
+        settings, decay = self.settings, self.settings.lr_decay
+        if settings.schedule.lr.end is not None:
+            return self.lr
+        done = min(self.updates * settings.update_every / decay.steps, 1)
+        return self.lr * (1 - done * (1 - decay.share))
+
+    @property
     def actor(self) -> QNetwork:
         """The network that plays the training games."""
         return self.ema if self.settings.actor == "ema" else self.online
@@ -94,7 +103,7 @@ class Learner:
     def update(self, batch: Batch) -> UpdateResult:
         """From the memory's batch to its new priorities."""
         for group in self.optimizer.param_groups:
-            group["lr"] = self.lr
+            group["lr"] = self.decayed_lr
             if decay := self.settings.optimizer.weight_decay:  # a resume may have changed it
                 group["weight_decay"] = decay
         if self.updates % _OBSERVE_EVERY == 0:
@@ -102,7 +111,7 @@ class Learner:
         # The average is a plain mean at first, so that the random start is forgotten at once.
         ema_rate, count = max(self.settings.ema, 1 / (self.updates + 1)), len(batch.id)
         numbers = (
-            self._fused(batch, self.lr, ema_rate)
+            self._fused(batch, self.decayed_lr, ema_rate)
             if self._fused
             else self._step_and_average(batch, ema_rate)
         )
@@ -146,7 +155,8 @@ class Learner:
         settings = self.settings
         ours = type(self) is Learner and settings.loss.kind in BUILT_IN
         ours &= isinstance(self.optimizer, optimizers.Moments)
-        graph = settings.cuda.graph and ours and settings.schedule.lr.end is None
+        steady = settings.schedule.lr.end is None and settings.lr_decay.share == 1
+        graph = settings.cuda.graph and ours and steady
         return devices.CudaUpdate(self._packed_step, changed if graph else None)
 
     @torch.no_grad()

@@ -167,8 +167,11 @@ class Hooks:
         fields = trainer.take_means() | self._held_out()
         if len(priorities := priorities[~np.isnan(priorities)]):
             fields |= {"priority_mean": priorities.mean(), "priority_max": priorities.max()}
-        annealed = {"lr": trainer.learner.lr, "gamma": memory.gamma, "n_step": memory.horizon}
+        lr = trainer.learner.decayed_lr
+        annealed = {"lr": lr, "gamma": memory.gamma, "n_step": memory.horizon}
         fields |= {name: annealed[name] for name, plan in settings.schedule if plan.end is not None}
+        if settings.lr_decay.share < 1:
+            fields["lr"] = lr
         fields |= {
             "epsilon": trainer.scheduled(settings.epsilon),
             "beta": trainer.scheduled(settings.beta),

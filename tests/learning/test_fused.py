@@ -34,7 +34,7 @@ def random_batch(random, size=10):
         {},
         {"threads": 3, "actor": "ema"},
         {"network.layers": 1, "network.hidden": 144},
-        {"optimizer.weight_decay": 5},
+        {"optimizer.weight_decay": 5, "lr_decay.steps": 32},
     ],
     ids=str,
 )
