@@ -193,6 +193,21 @@ def test_schedules_follow_the_budget():
     assert (half["lr"], half["gamma"], half["n_step"]) == pytest.approx((0.001, 0.7, 5), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("keys", "shares"),
+    [
+        ({"lr_decay.steps": 1400}, [0.84, 0.61]),  # learning starts at step 120
+        ({"lr_decay.steps": 100}, [0.6, 0.2]),
+        ({"schedule.lr.end": 0.002}, [1, 1]),
+    ],
+)
+def test_the_decay_takes_its_steps_or_a_larger_budget_unless_lr_is_scheduled(keys, shares):
+    keys |= {"steps": 800, "lr": 0.002, "lr_decay.share": 0.2, "log_every": 400, "eval.every": 0}
+    run = agent.train(**KEYS, **keys)
+    rates = [line["lr"] / 0.002 for line in lines(run.folder, "progress")]
+    assert rates == pytest.approx(shares, abs=0.01)
+
+
 def test_recipe_files_groups_and_folders_compose(cli):
     def resolved(*words):
         return yaml.safe_load(cli("train", *words, "--cfg", "job", as_json=False).out)

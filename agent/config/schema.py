@@ -165,7 +165,9 @@ class HorizonAnneal(Anneal):
 
 class Decay(Section):
     share: Chance = key(1, "the share of `lr` that is left at its end", only=_NO_LR_END)
-    steps: Size = key(1_000_000, "the steps of learning to get there, linearly", only=_NO_LR_END)
+    steps: Size = key(
+        1_000_000, "the fewest steps to get there; a larger budget stretches it", only=_NO_LR_END
+    )
 
 
 class Schedules(Section):

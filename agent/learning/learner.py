@@ -44,6 +44,7 @@ class Learner:
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
         self.lr = settings.lr
+        self.lr_share = 1.0  # what `lr_decay` has left, apart from `lr`, which a subclass may set
         self.reset_optimizer()
         self.rewards = RewardScale()
         self.updates = 0
@@ -63,12 +64,7 @@ class Learner:
 
     @property
     def decayed_lr(self) -> float:
-        """`lr` after `lr_decay`, which gives way to a schedule of the user's."""
-        settings, decay = self.settings, self.settings.lr_decay
-        if settings.schedule.lr.end is not None:
-            return self.lr
-        done = min(self.updates * settings.update_every / decay.steps, 1)
-        return self.lr * (1 - done * (1 - decay.share))
+        return self.lr * self.lr_share
 
     @property
     def actor(self) -> QNetwork:

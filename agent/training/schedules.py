@@ -23,3 +23,8 @@ def annealed(start: float, schedule: config.Anneal, step: int, budget_spent: flo
     if schedule.shape == "geometric" and start:
         return start * math.pow(schedule.end / start, done)
     return start + (schedule.end - start) * done
+
+
+def share_left(decay: config.Decay, step: int, budget_spent: float) -> float:
+    """A budget stretches the decay but never squeezes it: a short run is a long one's start."""
+    return 1 - min(step / decay.steps, budget_spent, 1) * (1 - decay.share)

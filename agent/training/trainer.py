@@ -133,7 +133,9 @@ class Trainer:
     def _anneal(self, hooks: Hooks) -> None:
         settings, plans = self.settings, self.settings.schedule
         now = (self.steps_learning, hooks.budget_spent())
-        if plans.lr.end is not None:  # otherwise it is a user's learner's to change
+        if plans.lr.end is None:
+            self.learner.lr_share = schedules.share_left(settings.lr_decay, *now)
+        else:
             self.learner.lr = schedules.annealed(settings.lr, plans.lr, *now)
         self.memory.gamma = schedules.annealed(settings.gamma, plans.gamma, *now)
         self.memory.horizon = round(schedules.annealed(settings.n_step, plans.n_step, *now))

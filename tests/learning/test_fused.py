@@ -34,7 +34,7 @@ def random_batch(random, size=10):
         {},
         {"threads": 3, "actor": "ema"},
         {"network.layers": 1, "network.hidden": 144},
-        {"optimizer.weight_decay": 5, "lr_decay.steps": 32},
+        {"optimizer.weight_decay": 5},
     ],
     ids=str,
 )
@@ -48,6 +48,7 @@ def test_fused_updates_equal_pytorchs(changes, monkeypatch):
         random = np.random.default_rng(0)
         for network in (learner.online, learner.target):
             network.trunk.steered.fill_(True)
+        learner.lr_share = 0.7
         torch.manual_seed(1)
         results.append([learner.update(random_batch(random)) for _ in range(4)])
     for ours, theirs in zip(*results, strict=True):

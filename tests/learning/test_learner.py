@@ -182,16 +182,3 @@ def test_dueling_q_values_average_to_the_state_value():
     network = make_network((1, 4), 5, network={"trunk": "mlp", "dueling": True})[0]
     torch.nn.init.zeros_(network.value.weight)
     assert_close(network.q_values(torch.rand(3, 1, 4)).mean(1), network.value.bias.expand(3))
-
-
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [({}, [1, 0.6, 0.2, 0.2]), ({"schedule.lr.end": 1e-4}, [1, 1, 1, 1])],
-)
-def test_the_learning_rate_decays_to_its_share_unless_it_is_scheduled(changes, expected):
-    keys = {"network.trunk": "mlp", "lr": 1e-3, "update_every": 16, "lr_decay.steps": 32}
-    learner = make_learner("quick", keys | changes, (1, 4))
-    batch = (memory := chain()).get(memory.ids())
-    for share in expected:
-        learner.update(batch)
-        assert learner.optimizer.param_groups[0]["lr"] == pytest.approx(1e-3 * share)
