@@ -12,11 +12,11 @@ from agent.core.errors import UserError
 
 if TYPE_CHECKING:
     from agent.checkpoint.player import Player
-    from agent.training.evaluate import Scores
     from agent.training.launch import Run
+    from agent.training.stored_agent import Scores
 
 __all__ = ["UserError", "evaluate", "load", "train"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _Checkpoint = str | os.PathLike[str]
 
 
@@ -44,12 +44,12 @@ def train(*, callbacks: Iterable[Callable[[dict[str, Any]], object]] = (), **key
 def evaluate(checkpoint: _Checkpoint = "latest", **keys: Any) -> "Scores":
     """The `eval` command. Its JSON fields are the result's attributes."""
     from agent import config
-    from agent.training import evaluate
+    from agent.training import stored_agent
     from agent.training.signals import StopSignals
 
     asked = config.validate(config.Eval, config.flatten(keys) | {"checkpoint": checkpoint})
     with StopSignals() as signals:
-        scores = evaluate.evaluate(asked, signals, quiet=True)
+        scores = stored_agent.evaluate(asked, signals, quiet=True)
     signals.pass_on()
     return scores
 

@@ -64,10 +64,9 @@ def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
     if len(members) > _MOST_MEMBERS or sum(each.file_size for each in members) > LARGEST_CONTENT:
         raise UserError(f"{path} unpacks past the limit of 500 MB in {_MOST_MEMBERS} files.")
     for each in members:
-        place = PureWindowsPath(each.filename)  # which splits at both kinds of slash
-        if place.anchor or ".." in place.parts:
+        if files.leaves_its_folder(each.filename):
             raise UserError(f"{path} holds {each.filename!r}, a path that leaves its folder.")
-        if place.suffix == ".json" and each.file_size > _LARGEST_TEXT:
+        if each.filename.endswith(".json") and each.file_size > _LARGEST_TEXT:
             raise UserError(f"{path} holds {each.filename!r}, which is past the limit of 10 MB.")
         if each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise UserError(f"{path} is packed in an unusual way. Zip it again with deflate.")

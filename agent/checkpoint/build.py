@@ -1,6 +1,7 @@
 """Settings -> objects that need no torch: the environment's spec and the memories."""
 
 import math
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from agent import config
 from agent.core import machine
 from agent.core.errors import UserError
 from agent.envs import catalog
+from agent.envs.layout import Layout
 from agent.envs.spaces import Wishes
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange.experience import NOTES, Header
@@ -16,21 +18,33 @@ from agent.memory import Batch, Proportional, Rank, Replay, Uniform
 _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
 _MOST_RAW = 10**9  # past this, compression is worth its few percent of time
 _COMPRESSION = 6  # assumed ratio; docs/memory.md has measured ones
+# The keys that decide what a stored step means, beside `env_kwargs`.
+_RULES = ("wrappers", "sticky", "observation.skip")
+_ATARI_RULES = tuple(
+    f"game.{key}" for key in ("view", "skip", "max_pool", "life_loss", "mode", "difficulty")
+)
 
 
-def env_spec(settings: config.Train, info: EnvInfo | None) -> EnvSpec:
+def env_spec(settings: config.Train, info: EnvInfo | None, frozen: bool = True) -> EnvSpec:
+    """Only in training do the wrappers' statistics go on changing."""
     return EnvSpec(
         settings.env,
         settings.env_kwargs,
         settings.wrappers,
         sticky=settings.sticky,
         layout=info.layout if info else None,
-        **settings.game.model_dump(exclude={"stack"}),
+        statistics=info.statistics if info else "",
+        frozen=frozen and info is not None,
+        **settings.game.model_dump(exclude={"stack", "view"}),
     )
 
 
 def probe(settings: config.Train) -> EnvInfo:
-    return catalog.probe(env_spec(settings, None), Wishes(**settings.observation.model_dump()))
+    """A view is not yet fitted in what this gives, but its frames have their shape."""
+    info = catalog.probe(env_spec(settings, None), Wishes(**settings.observation.model_dump()))
+    if settings.game.view == "resized" or not info.shows_atari_screen:
+        return info
+    return replace(info, layout=Layout([replace(info.layout.parts[0], grey=False)]))
 
 
 def blank_frame(settings: config.Train, info: EnvInfo) -> np.ndarray:
@@ -38,7 +52,12 @@ def blank_frame(settings: config.Train, info: EnvInfo) -> np.ndarray:
 
 
 def header(settings: config.Train, info: EnvInfo) -> Header:
-    return Header(info.name, info.actions, blank_frame(settings, info))
+    values, view = config.values(settings), info.layout.view
+    rules = {key: values[key] for key in (*_RULES, *_ATARI_RULES * (info.kind == "atari"))}
+    rules |= {key: value for key, value in values.items() if key.startswith("env_kwargs.")}
+    return Header(
+        info.name, info.actions, blank_frame(settings, info), rules, view and asdict(view)
+    )
 
 
 def row_bytes(settings: config.Train, info: EnvInfo) -> dict[str, int]:

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import sys
 import time
 import uuid
@@ -19,14 +20,21 @@ import yaml
 
 from agent import config
 from agent.checkpoint import metrics, migrations, snapshots
-from agent.config.composition import read_yaml
 from agent.config.keys import Values
+from agent.config.yaml_files import read_yaml
 from agent.core import files, shell
 from agent.core.errors import UserError
 
 CONFIG, FAILURE = "config.yaml", "failure.txt"
 _LOCK = ".lock"
 _PACKAGES = ("agent", "torch", "numpy", "numba", "ale-py", "gymnasium", "opencv-python-headless")
+
+
+def named(text: str | None) -> Path | None:
+    """The folder that `run=` names."""
+    if text and str(files.user_path(text)) in ("latest", "null"):
+        raise UserError(f"run={text}: that word has a meaning of its own. Choose another name.")
+    return files.user_path(text) if text else None
 
 
 def holds_run(folder: Path) -> bool:
@@ -36,12 +44,12 @@ def holds_run(folder: Path) -> bool:
 
 def defining_keys(folder: Path) -> dict[str, Any]:
     """The keys that the run was first started with, less limits and the like."""
-    return config.defining(config.flatten(snapshots.read_record(folder).get("given", {})))
+    return config.defining(snapshots.read_record(folder).get("given", {}))
 
 
 def in_use(folder: Path) -> bool:
     try:
-        if (folder / _LOCK).exists():
+        if (folder / _LOCK).is_file() and not (folder / _LOCK).is_symlink():
             filelock.FileLock(folder / _LOCK, blocking=False).acquire().lock.release()
     except filelock.Timeout:
         return True
@@ -89,6 +97,8 @@ def claim(wanted: Path | None, settings: config.Train) -> Iterator[Path]:
     files.make_folder(parent, "run")
     folder = wanted or _new_folder(settings)
     ours = wanted is None or folder in created
+    # Everything else is replaced by renaming, which follows no link.
+    files.require_own(folder, (_LOCK, metrics.LINES, metrics.BOARD, snapshots.AGES))
     # An operating-system lock, so that it goes with the process, however that ends.
     lock = filelock.FileLock(folder / _LOCK)
     try:
@@ -123,18 +133,23 @@ def identity(folder: Path) -> str:
 
 
 def record_start(
-    folder: Path, run_id: str, settings: config.Train, overrides: Values, step: int, device: str
+    folder: Path,
+    settings: config.Train,
+    facts: dict[str, Any],
+    step: int,
+    device: str,
+    threads: int,
 ) -> dict[str, Any]:
-    """Write run.json and config.yaml, tidy up after a kill, and return the record of this start."""
+    """Write run.json with these `facts`, and config.yaml. Returns the record of this start."""
     launch = {
         "command": shell.command_line(*sys.argv[1:]),
         "step": step,
         "device": device,
-        "threads": settings.threads,
+        "threads": threads,
         "versions": {"python": platform.python_version()} | _versions(),
     }
-    record: dict[str, Any] = {"format_version": 1, "id": run_id, "given": overrides, "launches": []}
-    record |= snapshots.read_record(folder) | {"folder": str(folder.resolve())}
+    record: dict[str, Any] = {"launches": [], **facts} | snapshots.read_record(folder)
+    record |= {"format_version": 2, "folder": str(folder.resolve()), "history": facts["history"]}
     record.pop("diverged", None)
     record |= {"launches": [*record["launches"], launch], "config": config.values(settings)}
     # Without the old file, a kill between the two writes cannot make it pass for an edit.
@@ -146,6 +161,18 @@ def record_start(
     for parent in (folder, folder / snapshots.AGES):
         files.remove_partial_folders(parent)
     return launch
+
+
+def take_over_history(folder: Path, source: snapshots.Snapshot) -> None:
+    """A branch gets the log, the best weights and the ages that its run had at the snapshot."""
+    if not (origin := source.run_folder):
+        return
+    if (log := origin / metrics.LINES).is_file() and not log.is_symlink():
+        shutil.copyfile(log, folder / metrics.LINES)
+    for path in [origin / snapshots.BEST, *snapshots.ages(origin)]:
+        with suppress(UserError):
+            if (earlier := snapshots.Snapshot.open(path)).step <= source.step:
+                earlier.save_weights(folder / path.relative_to(origin), run_id=identity(folder))
 
 
 def record_divergence(folder: Path) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from agent.checkpoint import migrations
+
 log = logging.getLogger(__name__)
 LINES, BOARD = "metrics.jsonl", "tensorboard"
 Record = dict[str, Any]
@@ -34,8 +36,10 @@ def _record(line: bytes) -> Record | None:
         record: Record = json.loads(line)
         whole = isinstance(record["kind"], str) and 0 <= record["step"] < 2**63
         figure = {"episode": "score", "eval": "mean"}.get(record["kind"], "step")
-        return record if whole and isinstance(record[figure], int | float) else None
-    except (ValueError, KeyError, TypeError, RecursionError):
+        if not (whole and isinstance(record[figure], int | float)):
+            return None
+        return migrations.evaluation(record) if record["kind"] == "eval" else record
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
 
 
@@ -58,7 +62,11 @@ def comes_after(line: bytes, step: int) -> bool:
     return record is not None and (record["step"] > step or record["kind"] == "end")
 
 
+def is_evaluation_at(line: bytes, step: int) -> bool:
+    record = _record(line)
+    return record is not None and (record["kind"], record["step"]) == ("eval", step)
+
+
 def was_cut(evaluation: Record) -> bool:
-    """Whether `patience` may have changed its score. Version 1 did not tell cuts from limits."""
-    cut = evaluation.get("cut", evaluation.get("cut_short"))
-    return bool(cut and evaluation.get("protocol", {}).get("patience"))
+    """Whether `patience` may have changed its score."""
+    return bool(evaluation["cut"] and evaluation["protocol"].get("patience"))

@@ -13,7 +13,9 @@ from agent.checkpoint import build, snapshots, trust, weights
 from agent.config.keys import Values
 from agent.core.errors import UserError
 from agent.envs import gym
+from agent.envs.layout import Framer
 from agent.learning import policy
+from agent.learning.actor import Actor
 
 
 class Player:
@@ -23,26 +25,27 @@ class Player:
         trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, named)
         self._folder, self._named = snapshot.folder, named
         self._settings, self._info = snapshot.settings, snapshot.info
-        self._network = weights.load_network(snapshot, device)
-        self._stacker = build.stacker(self._settings, self._info, envs=1)
+        self.network = weights.load_network(snapshot, device)
+        game = self._settings.game
+        self._framer = Framer(self._info.layout, game.height, game.width)
+        self._actor = Actor(policy.of(self.network), build.stacker(self._settings, self._info, 1))
         self._q: np.ndarray | None = None
         self._checked_env = False
 
     def reset(self) -> None:
-        self._stacker.clear()
         self._q = None
 
     def act(self, observation: Any, info: dict[str, Any] | None = None) -> int:
         """The action for the environment's own observation. `info` may hold its action mask."""
-        game, mask = self._settings.game, (info or {}).get("action_mask")
+        first, mask = self._q is None, (info or {}).get("action_mask")
         try:
-            frame = self._info.layout.to_frame(observation, game.height, game.width, mask)
+            frame = self._framer.frame(observation, mask, first)
         except (ValueError, KeyError, IndexError, TypeError) as error:
             hint = "make_env() gives an environment that fits"
             raise UserError(f"This agent cannot read the observation: {error}. {hint}.") from None
         self._say_what_is_missing(mask)
-        self._stacker.add(frame[None], [0], [0], [False], [False])
-        self._q = q = policy.q_values(self._network, self._stacker.current())[0]
+        self._actor.see(frame[None], np.array([first]))
+        self._q = q = self._actor.q_values()[0]
         return self._info.first_action + int(q.argmax())
 
     def q_values(self) -> np.ndarray:
@@ -60,25 +63,24 @@ class Player:
         spec = build.env_spec(settings, self._info)
         if self._info.kind == "atari" and "repeat_action_probability" in keywords:
             spec = dataclasses.replace(spec, sticky=keywords.pop("repeat_action_probability"))
-        return gym.wrap(gym.make_bare(spec, **keywords), spec.wrappers)
+        env = gym.wrap(gym.make_bare(spec, **keywords), spec.wrappers)
+        gym.restore_statistics(env, spec)
+        return env
 
     def _say_what_is_missing(self, mask: Any) -> None:
         checked, self._checked_env = self._checked_env, True
-        settings, is_atari = self._settings, self._info.kind == "atari"
-        differences = {
-            "the maximum of each step's last two screens": is_atari and settings.game.max_pool,
-            "no sticky actions": is_atari and not settings.sticky,
-        }
+        layout, pooled = self._info.layout, self._settings.game.max_pool
         if checked:
             return
-        if self._info.layout.mask and mask is None:
+        if layout.mask and mask is None:
             warnings.warn(
                 "This agent obeys action masks. Call act(observation, info).", stacklevel=3
             )
-        elif trained_with := [text for text, applies in differences.items() if applies]:
+        elif self._info.kind == "atari" and (pooled or (layout.view and layout.view.hidden)):
             warnings.warn(
-                f"This agent was trained with {' and '.join(trained_with)}, unlike a stock ALE "
-                "environment, where it may play worse. make_env() gives what it was trained on.",
+                "This agent was trained on each step's last two screens, since objects may "
+                "flicker. A stock ALE environment shows only the last, and hides those objects. "
+                "make_env() shows them.",
                 stacklevel=3,
             )
 

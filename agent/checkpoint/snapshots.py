@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agent import config
-from agent.checkpoint import archive, build, migrations
+from agent.checkpoint import archive, build, metrics, migrations
 from agent.core import files
 from agent.core.errors import DamagedError, UserError, suggest
 from agent.core.state import State, load_state, save_state
-from agent.envs.layout import Layout
 from agent.envs.spec import EnvInfo
 from agent.exchange.experience import Experience
 from agent.memory import Replay
 
 log = logging.getLogger(__name__)
 
-KIND, FORMAT_VERSION = "snapshot", 2
+KIND, FORMAT_VERSION = "snapshot", 3
 WEIGHTS, STATE, MEMORY, VALIDATION = "weights.safetensors", "state.zst", "memory", "validation"
 BEST, AGES, RECORD = "best", "ages", "run.json"
 RUNS = Path("checkpoints")
@@ -39,7 +38,7 @@ def save(
     experience: Experience | None = None,
 ) -> None:
     """Without `state` and `experience` it holds weights only: enough to play, not to resume."""
-    manifest = {"format_version": FORMAT_VERSION, "kind": KIND} | manifest
+    manifest = {"kind": KIND} | manifest | {"format_version": FORMAT_VERSION}
     if experience:
         memory = experience.training
         sizes = {"size": len(memory), "capacity": memory.capacity, "bytes": memory.nbytes}
@@ -66,16 +65,31 @@ class Snapshot:
                 opened = cls.open(scratch)
             return cls(folder, opened.manifest, opened.weights)
         manifest = files.read_manifest(folder, KIND, FORMAT_VERSION, None if whole else [WEIGHTS])
-        return cls(folder, manifest, (folder / WEIGHTS).read_bytes())
+        manifest = migrations.manifest(manifest)
+        return cls(folder, manifest, migrations.weights((folder / WEIGHTS).read_bytes(), manifest))
+
+    def save_weights(self, folder: Path, **changes: Any) -> None:
+        """A copy with no memory. A field that `changes` gives as None is left out."""
+        dropped = dict.fromkeys(("files", "checksum", "memory", "validation")) | changes
+        kept = {
+            name: value for name, value in (self.manifest | dropped).items() if value is not None
+        }
+        save(folder, kept, self.weights)
 
     def save_as_archive(self, path: Path) -> None:
         """The agent alone, without the places on the trainer's machine that the run names."""
-        dropped = ("files", "checksum", "memory", "validation", "launch", "given")
-        manifest = {name: value for name, value in self.manifest.items() if name not in dropped}
         places = ("run", "resume", "init", "config_dir", "memory.load", "memory.sqlite")
-        manifest["config"] = self.values | dict.fromkeys(places)
         with archive.packing(path) as scratch:
-            save(scratch, manifest, self.weights)
+            self.save_weights(
+                scratch, launch=None, given={}, config=self.values | dict.fromkeys(places)
+            )
+
+    @property
+    def address(self) -> str:
+        """A name that means this snapshot from any folder, and at any later time."""
+        if self.folder.parent == files.shipped("checkpoints") / "pretrained":
+            return f"pretrained/{self.folder.name}"
+        return str(self.folder.resolve())
 
     @property
     def step(self) -> int:
@@ -83,12 +97,11 @@ class Snapshot:
 
     @cached_property
     def settings(self) -> config.Train:
-        stored = migrations.config_values(self.manifest["config"], self.overrides)
-        return config.validate(config.Train, stored)
+        return config.validate(config.Train, self.manifest["config"])
 
     @property
     def overrides(self) -> dict[str, Any]:
-        return config.flatten(self.manifest.get("given", {}))
+        return self.manifest["given"]
 
     @property
     def values(self) -> dict[str, Any]:
@@ -96,10 +109,7 @@ class Snapshot:
 
     @cached_property
     def info(self) -> EnvInfo:
-        stored = self.manifest["env_info"]
-        return EnvInfo(
-            **stored | {"layout": Layout.from_state(migrations.layout(stored["layout"]))}
-        )
+        return EnvInfo.from_state(self.manifest["env_info"])
 
     @property
     def run_folder(self) -> Path | None:
@@ -130,7 +140,7 @@ class Snapshot:
 
     def state(self) -> State:
         self.require_state()
-        return migrations.state(load_state(self.folder / STATE))
+        return migrations.state(load_state(self.folder / STATE), self.manifest)
 
     def experience(self, frames: str | None = None) -> Experience:
         self.require_state()
@@ -144,7 +154,7 @@ class Snapshot:
 def read_record(run: Path) -> dict[str, Any]:
     """A run's run.json; empty if there is none that can be read."""
     try:
-        return dict(json.loads((run / RECORD).read_bytes()))
+        return migrations.run_record(dict(json.loads((run / RECORD).read_bytes())))
     except (OSError, ValueError, TypeError):
         return {}
 
@@ -194,7 +204,9 @@ def _newest_good(folder: Path, text: str, key: str, whole: bool) -> Snapshot:
     candidates = in_run(folder)
     if not candidates:
         if (folder / RECORD).exists():
-            raise UserError(f"{key}={text}: this run has saved no snapshot yet.")
+            raise UserError(
+                f"{key}={text}: the run {folder} has saved no snapshot. Name another run, or start this one again."
+            )
         if not any((folder / name).exists() for name in (files.MANIFEST, WEIGHTS)):
             raise UserError(f"{key}={text} is neither a run nor a snapshot.")
         return Snapshot.open(folder, whole)
@@ -226,10 +238,11 @@ def locate(text: str, key: str) -> Path:
 
 
 def _latest_run(key: str) -> Path:
-    saved = [path.parent for path in RUNS.rglob(RECORD) if in_run(path.parent)]
+    """Even if it has no snapshot: an older run is not what the user means."""
+    saved = [path.parent for path in RUNS.rglob(RECORD)]
     if not saved:
         raise UserError(
-            f"{key}=latest: there is no run with a snapshot under ./{RUNS}. Train one, name a "
+            f"{key}=latest: there is no run under ./{RUNS}. Train one, name a "
             "folder, or watch a shipped agent with eval checkpoint=pretrained/Pong"
         )
     return max(saved, key=_saved_at)
@@ -237,9 +250,18 @@ def _latest_run(key: str) -> Path:
 
 def _saved_at(run: Path) -> int:
     try:
-        return in_run(run)[0].stat().st_mtime_ns
-    except (FileNotFoundError, IndexError):  # its trainer is saving and pruning right now
+        return max(path.stat().st_mtime_ns for path in [run / RECORD, *in_run(run)[:1]])
+    except FileNotFoundError:  # its trainer is saving and pruning right now
         return run.stat().st_mtime_ns
+
+
+def best_of(run: Path) -> Snapshot | None:
+    """The weights with the run's highest score over whole episodes."""
+    try:
+        best = Snapshot.open(run / BEST)
+    except DamagedError:
+        return None
+    return None if metrics.was_cut(best.manifest["evaluation"]) else best
 
 
 def set_aside_after(run: Path, step: int) -> None:

@@ -1,24 +1,71 @@
 """What `memory.load=` names, opened as a source of rows."""
 
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
 from agent.checkpoint import build, snapshots
+from agent.config.keys import Values
 from agent.core import files
 from agent.core.errors import UserError
+from agent.envs.spec import EnvInfo
+from agent.envs.view.data import View
 from agent.exchange import csv_file, database
 from agent.exchange.experience import Header, MemorySource, Source
 
+_CSV = (".csv", ".tsv", ".txt")
 
-def open_source(text: str, header: Header) -> Source:
+
+class Origin(NamedTuple):
+    address: str  # which means the same from any folder, and at any later time
+    header: Header | None  # a CSV file says nothing of itself
+
+    @property
+    def view(self) -> View | None:
+        return View.from_state(self.header.view) if self.header and self.header.view else None
+
+    def keys_for(self, info: EnvInfo) -> Values:
+        """Stored screens bring the way that they were made, since they cannot be made again."""
+        if info.kind != "atari" or self.header is None or self.header.is_vector:
+            return {}
+        (height, width), rules = self.header.blank.shape, self.header.rules
+        keys = {key: rules[key] for key in ("sticky", "game.max_pool", "game.view") if key in rules}
+        if self.view:
+            return keys | {"game.height": height // 3, "game.width": width}
+        sides = {"game.height": height, "game.width": width} if info.shows_atari_screen else {}
+        return {"game.view": "resized", "game.stack": 4} | keys | sides
+
+
+def _file(text: str) -> Path | None:
+    """None for a run or a snapshot."""
     path = files.user_path(text)
-    if path.is_file() and path.suffix.lower() in database.SUFFIXES:
-        return database.DatabaseSource(path, header)
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return csv_file.CsvSource(path, header)
-    if path.suffix and text != "latest" and not path.is_dir():
+    if path.is_file() and path.suffix.lower() in (*database.SUFFIXES, *_CSV):
+        return path
+    if path.suffix and not path.is_dir():
         problem = "is not a .sqlite or .csv file" if path.exists() else "does not exist"
         raise UserError(f"memory.load={text} {problem}. Name a run, snapshot, .sqlite or .csv.")
+    return None
+
+
+def origin(text: str) -> Origin:
+    if not (path := _file(text)):
+        snapshot = snapshots.find(text, "memory.load", whole=True)
+        return Origin(snapshot.address, build.header(snapshot.settings, snapshot.info))
+    if path.suffix.lower() in _CSV:
+        return Origin(str(path.resolve()), None)
+    with closing(database.Database(path)) as opened:
+        return Origin(str(path.resolve()), opened.header)
+
+
+def open_source(text: str, header: Header) -> Source:
+    if path := _file(text):
+        is_csv = path.suffix.lower() in _CSV
+        return (csv_file.CsvSource if is_csv else database.DatabaseSource)(path, header)
 
     def read(snapshot: snapshots.Snapshot) -> Source:
         header.require_same(build.header(snapshot.settings, snapshot.info), text)
         return MemorySource(text, snapshot.experience())
 
-    return snapshots.read_whole(text, "memory.load", read)
+    # A trainer may have pruned the snapshot since it was chosen, and then a newer one serves.
+    pruned = Path(text).name.startswith("step-") and not Path(text).exists()
+    return snapshots.read_whole(str(Path(text).parent) if pruned else text, "memory.load", read)

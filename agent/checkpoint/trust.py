@@ -1,40 +1,48 @@
-"""A snapshot names code, but never chooses to run it: the user must name it too."""
+"""What a run stored is data. It names code, but runs only ours or what the user names too."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from agent import config
+from agent.config.conflicts import BUILT_IN
 from agent.config.keys import Values
 from agent.core import plugins, shell
 from agent.core.errors import UserError
 from agent.envs import packages
 
-NETWORK = ("network.trunk", "loss.kind")
+NETWORK = ("network.trunk", "network.trunk_layers", "loss.kind")
 ENVIRONMENT = ("env", "wrappers")
 LEARNING = ("learner", "optimizer.kind")
-# Gymnasium's and PyTorch's own classes that only compute.
-_HARMLESS = re.compile(
-    r"gymnasium\.wrappers:(\w+Observation|\w+Reward|TimeLimit|StickyAction)(\(.*\))?"
-    r"|torch\.optim:[A-Z]\w+"
-)
+ALL = (*ENVIRONMENT, *NETWORK, *LEARNING)
+# Beside our own parts: Gymnasium's and PyTorch's classes that only compute.
+_OUR_LIST = {key: "|".join(names) for key, names in BUILT_IN.items()} | {
+    "env": r"[^:]+",  # a registered id, for which Gymnasium imports nothing that a file names
+    "wrappers": r"gymnasium\.wrappers:(\w+Observation|\w+Reward|TimeLimit|StickyAction)(\(.*\))?",
+    "network.trunk_layers": r"(conv|torch\.nn:[A-Z]\w+)(\(.*\))?",
+    "optimizer.kind": r"adam|rmsprop|torch\.optim:[A-Z]\w+",
+}
 
 
 def code_in(settings: config.Train, key: str) -> list[str]:
-    """The names under `key` that could run anything."""
+    """The names under `key` that are not on our list."""
+    if key == "env" and packages.package_of(settings.env):
+        # Some of these packages import or write whatever a keyword names.
+        names_something = re.search(r"[a-zA-Z_]\w*\.[a-zA-Z_]|[/\\]", repr(settings.env_kwargs))
+        return [settings.env] if names_something else []
     value = config.values(settings)[key]
     names = value if isinstance(value, list) else [value or ""]
-    known = packages.package_of if key == "env" else _HARMLESS.fullmatch
-    return [name for name in names if ":" in name and not known(name)]
+    return [name for name in names if not re.fullmatch(_OUR_LIST[key], name)]
 
 
 def words(settings: config.Train, keys: Iterable[str]) -> list[str]:
     """What a command must repeat in order to open this run's snapshots."""
-    values = config.values(settings) | {"wrappers": f"[{','.join(settings.wrappers)}]"}
-    return [f"{key}={values[key]}" for key in keys if code_in(settings, key)]
+    values = config.values(settings)
+    texts = {n: f"[{','.join(v)}]" if isinstance(v := values[n], list) else v for n in keys}
+    return [f"{key}={text}" for key, text in texts.items() if code_in(settings, key)]
 
 
-def require_named(folder: Path, settings: config.Train, keys: Iterable[str], named: Values) -> None:
+def require_named(place: Path, settings: config.Train, keys: Iterable[str], named: Values) -> None:
     def allowed(key: str, name: str) -> bool:
         given = named.get(key)
         return plugins.is_trusted(name) or name in (given if isinstance(given, list) else [given])
@@ -42,13 +50,14 @@ def require_named(folder: Path, settings: config.Train, keys: Iterable[str], nam
     missing = [key for key in keys if not all(allowed(key, n) for n in code_in(settings, key))]
     if missing:
         needed = ", ".join(name for key in missing for name in code_in(settings, key))
+        needed += f" with {settings.env_kwargs}" * bool("env" in missing and settings.env_kwargs)
         raise UserError(
-            f"{folder} needs the code {needed}, and a snapshot never imports code by itself. "
+            f"{place} needs the code {needed}, and a stored run never imports code by itself. "
             f"If you trust that code, add {' '.join(map(shell.quote, words(settings, missing)))}"
         )
 
 
 def remember(settings: config.Train) -> None:
     """The calling program trained with this code, so it need not name it again."""
-    for key in (*NETWORK, *ENVIRONMENT, *LEARNING):
-        plugins.trust(*code_in(settings, key))
+    for key in ALL:
+        plugins.trust(*(name for name in code_in(settings, key) if ":" in name))

@@ -66,11 +66,9 @@ def _message(error: Exception) -> str | None:
     """None for a bug of ours, which keeps its traceback."""
     if isinstance(error, UserError | RunError):
         return str(error)
-    if (
-        isinstance(error, MemoryError)
-        or "allocate memory" in str(error)
-        or "out of memory" in str(error)
-    ):
+    if "out of memory" in str(error):
+        return "The GPU has too little memory. Lower batch_size or the network's size."
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):
         return "There is too little RAM. Lower batch_size, memory.capacity or the network's size."
     if users_line(error):
         return f"Your code raised {describe(error)}."

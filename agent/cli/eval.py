@@ -5,8 +5,8 @@ import dataclasses
 from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
-from agent.training.evaluate import evaluate
 from agent.training.signals import StopSignals
+from agent.training.stored_agent import evaluate
 
 
 def run(argv: list[str]) -> Result:

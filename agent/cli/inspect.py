@@ -13,6 +13,7 @@ from agent.core import files
 from agent.core.errors import UserError
 from agent.core.machine import format_bytes
 from agent.exchange import database
+from agent.graphics.tables import aligned
 
 
 def run(argv: list[str]) -> Result:
@@ -27,8 +28,9 @@ def run(argv: list[str]) -> Result:
     else:
         fields = snapshots.read_whole(asked.checkpoint, "checkpoint", lambda s: _describe(s, plot))
     flat = config.flatten(fields)
-    lines = [f"{key:{max(map(len, flat))}}  {_show(key, value)}" for key, value in flat.items()]
-    return Result(fields, "\n".join(lines), asked.as_json)
+    return Result(
+        fields, aligned([[key, _show(key, value)] for key, value in flat.items()]), asked.as_json
+    )
 
 
 def _describe(snapshot: Snapshot, plot: Path | None) -> dict[str, Any]:
@@ -52,7 +54,7 @@ def _show(key: str, value: object) -> str:
 
 
 def _plot(snapshot: Snapshot, path: Path) -> None:
-    from agent.views import plot
+    from agent.graphics import plot
 
     home = snapshot.run_folder
     lines = [line for line in metrics.read(home) if line["step"] <= snapshot.step] if home else []

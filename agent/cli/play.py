@@ -9,11 +9,12 @@ from agent.config.overrides import read_command
 from agent.core.errors import UserError
 from agent.envs import catalog
 from agent.envs.spec import EnvInfo
-from agent.showing.live import LiveGame, QFunction
-from agent.training.evaluate import open_agent
+from agent.graphics import viewers
+from agent.graphics.frame_info import Show
+from agent.learning.actor import Policy
+from agent.showing.live import LiveGame
 from agent.training.signals import StopSignals
-from agent.views import viewers
-from agent.views.frame_info import Show
+from agent.training.stored_agent import open_agent
 
 
 def run(argv: list[str]) -> Result:
@@ -23,8 +24,8 @@ def run(argv: list[str]) -> Result:
     with ExitStack() as stack:
         settings, info, agent = _open(asked, stack)
         viewers.wants_window(True, quiet=False)
+        from agent.graphics.display import Display
         from agent.showing.play import Console
-        from agent.views.display import Display
 
         show = Show(
             info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info))
@@ -50,7 +51,7 @@ def run(argv: list[str]) -> Result:
     )
 
 
-def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, QFunction | None]:
+def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, Policy | None]:
     if not asked.checkpoint:
         keys = {"env": catalog.canonical_name(asked.env or ""), "wrappers": asked.wrappers}
         settings = config.validate(config.Train, keys)
@@ -64,5 +65,5 @@ def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, 
     return (
         snapshot.settings,
         snapshot.info,
-        policy.q_function(weights.load_network(snapshot, "cpu")),
+        policy.of(weights.load_network(snapshot, "cpu")),
     )

@@ -4,8 +4,8 @@ from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
 from agent.core import files
-from agent.training.evaluate import open_agent
 from agent.training.signals import StopSignals
+from agent.training.stored_agent import open_agent
 
 
 def run(argv: list[str]) -> Result:

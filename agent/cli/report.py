@@ -4,9 +4,9 @@ from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
 from agent.core import files
+from agent.graphics import report
 from agent.study import statistics
 from agent.study.summary import summarise
-from agent.views import report
 
 
 def run(argv: list[str]) -> Result:

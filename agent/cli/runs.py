@@ -10,7 +10,7 @@ from agent.config.overrides import read_command
 from agent.core import files
 from agent.core.errors import UserError
 from agent.core.machine import format_bytes
-from agent.views.tables import aligned
+from agent.graphics.tables import aligned
 
 
 def run(argv: list[str]) -> Result:
@@ -36,12 +36,13 @@ def _describe(path: Path) -> dict[str, Any]:
     fields |= {"best": None, "cut_short": 0, "bytes": files.folder_bytes(path)}
     try:
         settings, records = folder.latest_settings(path), list(metrics.read(path, warn=False))
+        best = snapshots.best_of(path)
     except (UserError, OSError):
         return fields | {"status": "failed" if folder.failure(path) else "unreadable"}
     saved = [snapshots.step_of(each) for each in snapshots.in_run(path)[:1]]
-    sound = [each for each in records if each["kind"] == "eval" and not metrics.was_cut(each)]
-    if best := max(sound, key=lambda each: each["mean"], default=None):
-        fields |= {"best": best["mean"], "cut_short": best.get("cut_short", 0)}
+    if best:
+        evaluation = best.manifest["evaluation"]
+        fields |= {"best": evaluation["mean"], "cut_short": evaluation["cut_short"]}
     if running := folder.in_use(path):
         saved += [each["step"] for each in records[-1:]]
     finished = records and records[-1].get("finished")

@@ -37,7 +37,7 @@ def run(argv: list[str]) -> Result:
     text = "\n".join(
         [
             f"{'Finished' if done.finished else 'Stopped'} at step {done.step:,} after "
-            f"{done.updates:,} updates and {done.episodes:,} games. "
+            f"{done.updates:,} updates and {done.episodes:,} episodes. "
             f"Saved {done.folder / snapshots.name_for(done.step)}",
             "Watch it:   " + command_line("eval", f"checkpoint={done.folder}", *to_play),
             "Resume it:  " + command_line("train", f"resume={done.folder}", *to_resume),

@@ -3,12 +3,11 @@
 from agent.config.commands import Eval, Export, Inspect, OpensAgent, Play, Reel, Report, Runs
 from agent.config.fields import Command, Role
 from agent.config.keys import check_key, defining, flatten, keys, validate, values, with_role
-from agent.config.schema import Anneal, Decay, Game, Loss, Network, Optimizer, Schedule, Train
+from agent.config.schema import Anneal, Game, Loss, Network, Optimizer, Schedule, Train
 
 __all__ = [
     "Anneal",
     "Command",
-    "Decay",
     "Eval",
     "Export",
     "Game",

@@ -21,11 +21,12 @@ from agent.config.fields import (
 )
 
 _CHECKPOINT = "a run, a snapshot, a `.zip` or a shipped agent"
-_ALLOWS = "repeat it to allow your own code"
+_ALLOWS = "if the agent was trained with your own code, name that code again here"
 
 
 class OwnTrunk(Section):
     trunk: Code | None = key(None, _ALLOWS)
+    trunk_layers: Codes = key([], _ALLOWS)
 
 
 class OwnObjective(Section):

@@ -1,11 +1,11 @@
 """Hydra's part: recipes and config groups, shipped or the user's own, to dotted values."""
 
 import functools
+import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,26 +14,15 @@ import yaml
 from agent.config.keys import Values, check_key, flatten, keys, nest
 from agent.config.overrides import GROUPS
 from agent.config.schema import Train
+from agent.config.yaml_files import hydra_message, read_yaml
 from agent.core import files
 from agent.core.errors import UserError, suggest
 
 CONFIGS = files.shipped("configs")
 _SUFFIXES = (".yaml", ".yml")
-_LARGEST_FILE = 10**6
+_MOST_LOOKUPS = 2000
 _BEYOND_ATARI = "beyond_atari."  # a recipe's section for screens that are not Atari's
-# Where a run's config.yaml says where that run was. Its repeat is another run.
-_WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite")
 _hydra_lock = threading.RLock()
-
-
-@dataclass
-class Recipe:
-    """The layers under the user's overrides."""
-
-    base: str | None = None  # the shipped recipe to build on; None for the game's default
-    inherited: Values = field(default_factory=dict)
-    own: Values = field(default_factory=dict)  # what the user's file and chosen groups say
-    complete: bool = False  # a run's config.yaml, which builds on nothing
 
 
 def names_in(group: str, config_dir: str | None = None) -> list[str]:
@@ -66,10 +55,6 @@ def hydra_ready() -> Iterator[None]:
             GlobalHydra.instance().hydra = callers
 
 
-def hydra_message(error: Exception) -> str:
-    return " ".join(str(error).split("Config search path")[0].split("full_key")[0].split())
-
-
 def _compose(overrides: list[str], config_dir: str | None = None, node: Any = None) -> Values:
     from hydra import compose
     from hydra.core.config_store import ConfigStore
@@ -79,6 +64,9 @@ def _compose(overrides: list[str], config_dir: str | None = None, node: Any = No
     from omegaconf.errors import OmegaConfBaseException
 
     if config_dir:
+        for group in ("recipe", "sweep", *GROUPS):  # Hydra reads them with no limit
+            for path in (files.user_path(config_dir) / group).rglob("*.yaml"):
+                read_yaml(path)
         place = QuotedString(f"file://{files.user_path(config_dir).absolute()}", Quote.single)
         overrides = [*overrides, f"hydra.searchpath=[{place.with_quotes()}]"]
     try:
@@ -108,34 +96,15 @@ def shipped_recipe(name: str, kind: str) -> Values:
     return recipe
 
 
-def read_yaml(path: Path) -> Values:
-    """A file's top-level mapping, with nothing interpolated."""
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise ValueError("it is over the limit of 1 MB")
-        tree = OmegaConf.to_container(OmegaConf.create(path.read_text("utf-8-sig")))
-    except (OSError, ValueError, AssertionError, yaml.YAMLError, OmegaConfBaseException) as error:
-        reason = error.strerror if isinstance(error, OSError) else hydra_message(error)
-        raise UserError(f"{path} cannot be read as UTF-8 YAML: {reason}.") from None
-    if not isinstance(tree, dict):
-        raise UserError(f"{path} must hold lines of key: value.")
-    return cast(Values, tree)
-
-
-def read_recipe(name: str | None, groups: dict[str, Any], config_dir: str | None) -> Recipe:
+def recipe_file(name: str | None, config_dir: str | None) -> Path | None:
+    """The user's own file, if `recipe=` names one."""
     if config_dir and not files.user_path(config_dir).is_dir():
         raise UserError(f"--config-dir {config_dir}: there is no such folder.")
     if name and name.lower().endswith(_SUFFIXES):
-        recipe = _read_file(files.user_path(name), config_dir)
-    elif name and (name := check_name("recipe", name, config_dir)) not in names_in("recipe"):
-        recipe = _read_file(files.user_path(f"{config_dir}/recipe/{name}.yaml"), config_dir)
-    else:
-        recipe = Recipe(name)
-    recipe.own |= group_values(groups, config_dir)
-    return recipe
+        return files.user_path(name)
+    if name and (name := check_name("recipe", name, config_dir)) not in names_in("recipe"):
+        return files.user_path(f"{config_dir}/recipe/{name}.yaml")
+    return None
 
 
 def group_values(groups: dict[str, Any], config_dir: str | None) -> Values:
@@ -143,14 +112,13 @@ def group_values(groups: dict[str, Any], config_dir: str | None) -> Values:
     return _compose(chosen, config_dir) if chosen else {}
 
 
-def _read_file(path: Path, config_dir: str | None) -> Recipe:
-    tree = read_yaml(path)
+def read_recipe(path: Path, tree: Values, config_dir: str | None) -> tuple[str | None, Values]:
+    """The shipped recipe that a user's file builds on, and what it adds to that."""
     recipes, groups = _split_defaults(tree.pop("defaults", None) or [])
     groups |= {name: tree.pop(name) for name in GROUPS if isinstance(tree.get(name), str)}
     own = group_values(groups, config_dir) | flatten(tree)
     inherited = _compose(["recipe=_users"], config_dir, {"defaults": recipes}) if recipes else {}
     named, built_on = own.pop("recipe", None), inherited.pop("recipe", None)
-    complete = "resume" in own and "json" in own
     base = check_name("recipe", named or built_on) if named or built_on else None
     ours = shipped("recipe", built_on) if built_on else {}
     inherited = {name: value for name, value in inherited.items() if ours.get(name, ()) != value}
@@ -159,8 +127,7 @@ def _read_file(path: Path, config_dir: str | None) -> Recipe:
             check_key(Train, name)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
-    own = {name: value for name, value in own.items() if not (complete and name in _WHEREABOUTS)}
-    return Recipe(base, inherited, own, complete)
+    return base, inherited | own
 
 
 def _split_defaults(defaults: Any) -> tuple[list[Any], Values]:
@@ -175,19 +142,38 @@ def _split_defaults(defaults: Any) -> tuple[list[Any], Values]:
     return recipes, groups
 
 
-def interpolate(from_files: Values, overrides: Values) -> Values:
-    """Both layers as one, with each `${...}` of a file resolved. What was typed stays as typed."""
-    merged = from_files | overrides
-    pending = [n for n, value in from_files.items() if n not in overrides and "${" in str(value)]
-    if not pending:
+def _check_lookups(pending: Values) -> None:
+    """Keys that each refer to the next many times could take hours to resolve."""
+    lookups = dict.fromkeys(pending, 0)
+    for _ in pending:  # a reference is counted for every key that it might mean
+        for name, value in pending.items():
+            meant = re.findall(r"(\w+)\W*?}", str(value))
+            lookups[name] = sum(
+                1
+                + sum(
+                    count
+                    for key, count in lookups.items()
+                    if word in key.split(".") and key != name
+                )
+                for word in meant
+            )
+            if lookups[name] + len(pending) * 10 > _MOST_LOOKUPS:
+                raise UserError(f"The recipe cannot be resolved: {name} has too many references.")
+
+
+def interpolate(values: Values, from_files: Set[str]) -> Values:
+    """With each `${...}` of a file resolved. What was typed or stored stays as it is."""
+    merged = dict(values)
+    if not (pending := {n: v for n, v in values.items() if n in from_files and "${" in str(v)}):
         return merged
+    _check_lookups(pending)
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
     defaults = {n: key.field.default for n, key in keys(Train).items() if not key.is_open}
-    typed = {n: v.replace("${", r"\${") for n, v in overrides.items() if isinstance(v, str)}
+    typed = {n: v.replace("${", r"\${") for n, v in values.items() if isinstance(v, str)}
     try:
-        tree = OmegaConf.create(nest(defaults | {"env": "???"} | merged | typed))
+        tree = OmegaConf.create(nest(defaults | {"env": "???"} | merged | typed | pending))
         for name in pending:
             value = OmegaConf.select(tree, name, throw_on_missing=True)
             merged[name] = OmegaConf.to_object(value) if OmegaConf.is_config(value) else value

@@ -1,6 +1,8 @@
 """Keys that cannot go together, and keys that have no effect."""
 
-from agent.config.keys import Values, check_key, values
+from collections.abc import Set
+
+from agent.config.keys import check_key, values
 from agent.config.schema import Train
 from agent.core.errors import UserError, suggest
 
@@ -13,7 +15,7 @@ BUILT_IN = {
 }
 
 
-def refuse(settings: Train, kind: str, overrides: Values) -> None:
+def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
     flat = values(settings)
     for key, names in BUILT_IN.items():
         if (name := flat[key]) and name not in names and ":" not in name:
@@ -45,7 +47,7 @@ def refuse(settings: Train, kind: str, overrides: Values) -> None:
         ),
         f"loss.low={loss.low} must be below loss.high={loss.high}.": loss.low >= loss.high,
         f"warmup={settings.warmup} is more than memory.capacity={memory.capacity} can hold.": (
-            "warmup" in overrides and settings.warmup > memory.capacity
+            "warmup" in chosen and settings.warmup > memory.capacity
         ),
         "optimizer.kwargs.lr would be overridden. Use lr=.": "lr" in settings.optimizer.kwargs,
         "updates= learns from a loaded memory alone. Give memory.load= too.": (
@@ -55,7 +57,7 @@ def refuse(settings: Train, kind: str, overrides: Values) -> None:
     for name, schedule in settings.schedule:
         endless = not (schedule.steps or settings.limit or settings.minutes)
         message = f"schedule.{name}.steps is needed, since this run has no limit to follow."
-        refusals[message] = schedule.end is not None and endless
+        refusals[message] = schedule.changes and endless
         message = f"schedule.{name} cannot reach 0 by a geometric shape. Raise its end."
         refusals[message] = schedule.end == 0 and schedule.shape == "geometric"
     for message, applies in refusals.items():
@@ -63,17 +65,18 @@ def refuse(settings: Train, kind: str, overrides: Values) -> None:
             raise UserError(message)
 
 
-def without_effect(settings: Train, kind: str, overrides: Values) -> list[str]:
+def without_effect(settings: Train, kind: str, chosen: Set[str]) -> list[str]:
     """A sentence for each of the user's keys that changes nothing."""
     flat, found = values(settings), []
-    for name in overrides:
+    steady = [f"schedule.{name}" for name, each in settings.schedule if not each.changes]
+    for name in sorted(chosen):
         section, _, last = name.rpartition(".")
         only = check_key(Train, name).only
         if only and not only.holds(settings, kind):
             found.append(f"{name} has no effect: it applies only {only.text}.")
         elif section == "beta" and settings.memory.sampler == "uniform":
             found.append(f"{name} has no effect: it applies only with a prioritized sampler.")
-        elif section.startswith("schedule.") and last != "end" and flat[f"{section}.end"] is None:
+        elif last in ("steps", "shape") and section in steady:
             found.append(f"{name} has no effect without {section}.end.")
         elif name.startswith("learner_kwargs.") and not settings.learner:
             found.append(f"{name} has no effect without learner.")

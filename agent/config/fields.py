@@ -104,7 +104,9 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, defer_build=True, validate_default=True
+    )
 
 
 class Command(Section):

@@ -14,7 +14,12 @@ from agent.config.schema import Train
 from agent.core import plugins
 from agent.core.errors import UserError, suggest
 
-ALIASES = {"average": "ema"}  # a released key's name -> today's
+# What people type who know other libraries or earlier releases -> our key, for a hint.
+_OUR_NAMES = {
+    "average": "ema",
+    "lr_decay.share": "schedule.lr.share",
+    "lr_decay.steps": "schedule.lr.steps",
+}
 AnyCommand = TypeVar("AnyCommand", bound=Command)
 Values = dict[str, Any]
 
@@ -55,6 +60,7 @@ def check_key(command: type[Command], name: str) -> Key:
         if key.is_open and name.startswith(f"{parent}."):
             return key
     within = [each for each in known if each.startswith(f"{name}.") or each.endswith(f".{name}")]
+    within = [_OUR_NAMES[name]] if _OUR_NAMES.get(name) in known else within
     hint = f" Did you mean {' or '.join(within)}?" if within else suggest(name, known)
     raise UserError(f"Unknown key {name}.{hint or ' docs/keys.md and --help list the keys.'}")
 
@@ -69,8 +75,8 @@ def defining(flat: Values) -> Values:
 
 
 def flatten(tree: Mapping[Any, Any]) -> Values:
-    """Nested sections -> dotted keys, under today's names."""
-    return {ALIASES.get(name, name): value for name, value in _leaves(tree, "")}
+    """Nested sections -> dotted keys."""
+    return dict(_leaves(tree, ""))
 
 
 def _leaves(tree: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -118,7 +124,10 @@ def _storable(name: str, value: Any) -> Any:
     return value
 
 
-def validate(command: type[AnyCommand], flat: Values) -> AnyCommand:
+def validate(
+    command: type[AnyCommand], flat: Values, sources: Mapping[str, str] | None = None
+) -> AnyCommand:
+    """`sources` says where values came from that the user did not type."""
     flat = {n: _storable(n, v) if check_key(command, n).is_open else v for n, v in flat.items()}
     try:
         return command.model_validate(nest(flat))
@@ -129,4 +138,5 @@ def validate(command: type[AnyCommand], flat: Values) -> AnyCommand:
             raise UserError(f"Give {name}=...; --help has examples.") from None
         reason = re.sub(r"^(Input|String|Value|Value error,) (?!error)", "", error["msg"])
         hint = suggest(str(error["input"]), re.findall(r"'(\w+)'", reason))
-        raise UserError(f"{name}={flat.get(name)}: the value {reason}.{hint}") from None
+        source = f", from {sources[name]}" if sources and name in sources else ""
+        raise UserError(f"{name}={flat.get(name)}{source}: the value {reason}.{hint}") from None

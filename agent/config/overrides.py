@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent.config.fields import Command, unquote
-from agent.config.keys import ALIASES, AnyCommand, Values, check_key, flatten, validate
+from agent.config.keys import AnyCommand, Values, check_key, flatten, validate
 from agent.config.schema import Train
 from agent.core.errors import UserError
 
@@ -16,7 +16,7 @@ def split_word(word: str) -> tuple[str, str]:
     name, equals, text = word.partition("=")
     if not equals or not name:
         raise UserError(f"Expected key=value, as in env=Breakout, but got {word!r}.")
-    return ALIASES.get(name.lstrip("+"), name.lstrip("+")), text
+    return name.lstrip("+"), text
 
 
 def takes_any_value(command: type[Command], name: str) -> bool:

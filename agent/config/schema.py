@@ -59,6 +59,13 @@ _CUDA = Only("on CUDA", lambda s, _: s.device in ("auto", "cuda"))
 class Game(Section):
     height: Side = key(84, "the height that a screen is resized to", SHAPE, _SCREENS)
     width: Side = key(84, "its width", SHAPE, _SCREENS)
+    view: Literal["resized", "colour", "centred"] = key(
+        "resized",
+        "`resized` is the papers' grey screen. `colour` keeps colours and small objects, and "
+        "`centred` also follows the player",
+        SHAPE,
+        _ATARI,
+    )
     stack: Annotated[Size, Field(le=64)] = key(4, "frames in a stack", SHAPE)
     skip: Size = key(4, "emulator frames per step", INHERITED, _ATARI)
     max_pool: bool = key(True, "a frame is the maximum of the last two", INHERITED, _ATARI)
@@ -74,7 +81,7 @@ class Observation(Section):
     kind: Literal["auto", "screen", "board", "numbers"] = key(
         "auto", "how to read arrays of two or more axes, where the guess is wrong", SHAPE
     )
-    colour: bool = key(True, "keep a screen's colours. Atari is always grey", SHAPE, _SCREENS)
+    colour: bool = key(True, "keep a screen's colours; on Atari, see `game.view`", SHAPE, _SCREENS)
     masks: bool = key(True, 'obey `info["action_mask"]`', SHAPE)
     skip: Texts = key([], "entries of a `Dict` or `Tuple` to leave out", SHAPE)
 
@@ -86,6 +93,12 @@ class Network(Section):
         SHAPE,
     )
     kwargs: Keywords = key({}, "keywords for your own trunk", SHAPE)
+    trunk_layers: Codes = key(
+        ["conv(channels=32,kernel=6,stride=3)", "conv(channels=32,kernel=3,stride=2)"],
+        "the trunk's layers: each is `conv(...)`, or your own `module:Class(...)`",
+        SHAPE,
+        _MOTION,
+    )
     normalize: bool = key(False, "standardise numbers by running statistics", SHAPE)
     hidden: Annotated[Size, Field(le=16_384)] = key(512, "the width of the hidden layers", SHAPE)
     layers: Annotated[Size, Field(le=16)] = key(1, "hidden layers after the trunk", SHAPE)
@@ -152,7 +165,11 @@ class Anneal(Section):
 
     end: Amount | None = key(None, "its last value; null keeps it constant")
     steps: Size | None = key(None, "the steps to get there; null for the run's whole budget")
-    shape: Literal["linear", "geometric", "cosine"] = key("linear", "the way there")
+    shape: Literal["linear", "geometric", "cosine"] = key("linear", "the shape of its curve")
+
+    @property
+    def changes(self) -> bool:
+        return self.end is not None
 
 
 class GammaAnneal(Anneal):
@@ -163,15 +180,16 @@ class HorizonAnneal(Anneal):
     end: Horizon | None = key(None, "its last value; null keeps it constant", FIXED)
 
 
-class Decay(Section):
-    share: Chance = key(1, "the share of `lr` that is left at its end", only=_NO_LR_END)
-    steps: Size = key(
-        1_000_000, "the fewest steps to get there; a larger budget stretches it", only=_NO_LR_END
-    )
+class RateAnneal(Anneal):
+    share: Chance = key(1, "its last value as a share of `lr`", only=_NO_LR_END)
+
+    @property
+    def changes(self) -> bool:
+        return self.end is not None or self.share < 1
 
 
 class Schedules(Section):
-    lr: Anneal = section(Anneal, "the learning rate")
+    lr: RateAnneal = section(RateAnneal, "the learning rate")
     gamma: GammaAnneal = section(GammaAnneal, "gamma")
     n_step: HorizonAnneal = section(HorizonAnneal, "n")
 
@@ -242,6 +260,7 @@ class Train(Command):
     gamma: Chance = key(0.99, "the discount")
     n_step: Horizon = key(1, "rewards summed before bootstrapping", FIXED)
     clip_rewards: bool = key(True, "clip rewards to ±1, for learning only")
+    root_rewards: bool = key(False, "x")
     scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
     update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
     target_every: Size = key(2500, "updates per copy to the target network")
@@ -261,7 +280,6 @@ class Train(Command):
     optimizer: Optimizer = section(Optimizer)
     epsilon: Exploration = section(Exploration, "exploration")
     beta: Schedule = section(Schedule, "the importance exponent")
-    lr_decay: Decay = section(Decay, "the learning rate's decay")
     schedule: Schedules = section(Schedules)
     memory: Memory = section(Memory)
     snapshot: Snapshots = section(Snapshots)

@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from agent.core.errors import DamagedError, UserError
@@ -25,6 +26,23 @@ def shipped(relative: str) -> Path:
 
 def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111  (pathlib's raises on an unknown ~name)
+
+
+def leaves_its_folder(name: str) -> bool:
+    place = PureWindowsPath(name)  # which splits at both kinds of slash
+    return bool(place.anchor) or ".." in place.parts
+
+
+def require_own(folder: Path, names: Iterable[str]) -> None:
+    """Before writing into these: a received folder may hold links to anything on this machine."""
+    for path in (folder / name for name in names):
+        if path.resolve() != folder.resolve() / path.name:
+            raise UserError(
+                f"{path} is a link, and a run writes only inside its own folder. Put a copy in its place, or delete it."
+            )
+        if path.is_file() and path.stat().st_nlink > 1:  # its other name keeps what it has
+            with whole_file(path) as scratch:
+                shutil.copyfile(path, scratch)
 
 
 def sqlite_uri(path: Path) -> str:
@@ -143,6 +161,10 @@ def _read_manifest(
     if manifest["kind"] != kind:
         raise UserError(f"{folder} holds a {manifest['kind']}, not a {kind}.")
     for name in manifest["files"] if verify is None else verify:
+        if leaves_its_folder(name) or not (
+            (folder / name).is_file() or not (folder / name).exists()
+        ):
+            raise DamagedError(f"{path} is damaged: {name} is no file of its folder.")
         if _sha256(folder / name) != manifest["files"].get(name):
             raise DamagedError(f"{folder / name} is damaged: its checksum does not match.")
     return manifest
@@ -152,6 +174,7 @@ def _read_manifest(
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write, which becomes `path` only if the block succeeds."""
     scratch = _hidden(path, f".{os.getpid()}{_PARTIAL}")
+    scratch.unlink(missing_ok=True)  # it might be a link
     try:
         yield scratch
         _sync(scratch)
@@ -167,11 +190,9 @@ def write_text(path: Path, text: str) -> None:
 
 def make_folder(folder: Path, key: str) -> None:
     """Create the folder that the user's `key` points into, and prove that it can be written."""
-    probe = folder / f".{os.getpid()}{_PARTIAL}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UserError(f"{key}: cannot write in {folder} ({error.strerror}).") from None
 

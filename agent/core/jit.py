@@ -1,6 +1,9 @@
 """Loops compiled by numba, cached on disk, with their signatures intact for the type checker."""
 
+import functools
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -8,11 +11,23 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@functools.cache
+def _fingerprint(layer: str) -> str:
+    """Of a layer's compiled code. A loop takes its helpers and constants from its own layer only."""
+    paths = [*sorted((Path(__file__).parent.parent / layer).rglob("*.py")), Path(__file__)]
+    sources = [text for path in paths if b"jit" in (text := path.read_bytes())]
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
 def _compile(function: Function, **options: Any) -> Function:
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        loop = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
         return cast(Function, numba.njit(**options)(function))
+    if not numba.config.DISABLE_JIT:
+        # numba looks at the function's own file alone, and would miss a change in a helper.
+        loop._cache._cache_file._source_stamp = _fingerprint(function.__module__.split(".")[1])
+    return cast(Function, loop)
 
 
 def compiled(function: Function) -> Function:

@@ -65,13 +65,17 @@ def find(key: str, name: str, built_in: Mapping[str, Any] | None = None) -> Any:
         return known
     module, _, attributes = name.partition(":")
     with making(key, name):
+        if not attributes:
+            raise ValueError("write module:Class")
         part: Any = importlib.import_module(module)
         for attribute in attributes.split("."):
             part = getattr(part, attribute)
     return part
 
 
-def find_call(key: str, text: str) -> tuple[Any, dict[str, Any]]:
+def find_call(
+    key: str, text: str, built_in: Mapping[str, Any] | None = None
+) -> tuple[Any, dict[str, Any]]:
     """`module:Class(size=3)` -> the class and its keywords, which must be literals."""
     with making(key, text):
         match = _CALL.fullmatch(text)
@@ -79,7 +83,7 @@ def find_call(key: str, text: str) -> tuple[Any, dict[str, Any]]:
         if not (match and isinstance(call, ast.Call)) or call.args:
             raise ValueError("write module:Class or module:Class(keyword=value)")
         given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
-    return find(key, match[1]), given
+    return find(key, match[1], built_in), given
 
 
 @contextmanager

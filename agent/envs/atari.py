@@ -1,17 +1,17 @@
-"""One Atari game on ale-py, preprocessed as in the DQN papers."""
+"""One Atari game on ale-py, seen through a view or preprocessed as in the DQN papers."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import ale_py
-import cv2
 import numpy as np
 from ale_py import roms
 
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs.layout import Layout, Part, shrink
+from agent.envs.atari_screens import screens_for
+from agent.envs.layout import Layout, Part
 from agent.envs.spec import EnvInfo, EnvSpec
 
 # These need two players, and loading one ends the whole process.
@@ -40,7 +40,7 @@ class AtariGame:
     def __init__(self, spec: EnvSpec, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._spec = spec
-        self._ale = ale = ale_py.ALEInterface()
+        self.ale = ale = ale_py.ALEInterface()
         ale.setInt("random_seed", seed % 2**31)
         ale.setFloat("repeat_action_probability", spec.sticky)
         rom: Any = roms.get_rom_path(ROMS[spec.name])
@@ -52,27 +52,28 @@ class AtariGame:
             ale.setDifficulty(_checked(spec.name, "difficulty", spec.difficulty, choices))
         full = spec.full_action_space
         self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
-        self._screen, self._screen_before = np.zeros((2, *ale.getScreenDims()), np.uint8)
+        self._sides = ale.getScreenDims()
+        self.screens = screens_for(ale, spec)
         self.renders: list[np.ndarray] | None = None
         self.score = 0.0
 
     def info(self) -> EnvInfo:
-        screen = Part("screen", [*self._screen.shape, 3], range=[0, 255], grey=True)
+        screen = Part("screen", [*self._sides, 3], range=[0, 255], grey=True)
         names = [action.name for action in self._actions]
         return EnvInfo(self._spec.name, "atari", names, Layout([screen], left_out=["colour"]))
 
     def mark(self) -> State:
-        state = self._ale.cloneState(include_rng=True).serialize()
+        state = self.ale.cloneState(include_rng=True).serialize()
         return {"ale": ale_py.__version__, "state": np.frombuffer(state, np.uint8)}
 
     def rewind(self, mark: State) -> bool:
         if mark["ale"] != ale_py.__version__:  # the bytes differ from release to release
             return False
-        self._ale.restoreState(ale_py.ALEState(mark["state"].tobytes()))
+        self.ale.restoreState(ale_py.ALEState(mark["state"].tobytes()))
         return True
 
     def reset(self, seed: int) -> np.ndarray:
-        ale, noops = self._ale, self._spec.noops
+        ale, noops = self.ale, self._spec.noops
         ale.reset_game()
         for _ in range(np.random.default_rng(seed).integers(noops) + 1 if noops else 0):
             ale.act(ale_py.Action.NOOP)
@@ -80,33 +81,27 @@ class AtariGame:
                 ale.reset_game()
         self.score = 0.0
         self._render()
-        return self._frame(pool=False)
+        return self.screens.first_frame()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        ale, press, reward, pool = self._ale, self._actions[action], 0.0, False
+        ale, press, reward = self.ale, self._actions[action], 0.0
         for frames_left in range(self._spec.skip - 1, -1, -1):
-            reward += _unwrapped(ale.act(press), self.score + reward)
+            if gained := ale.act(press):
+                reward += _unwrapped(gained, self.score + reward)
             self._render()
             if ended := ale.game_over(with_truncation=False):
                 break
-            if frames_left == 1 and self._spec.max_pool:
-                ale.getScreenGrayscale(self._screen_before)
-                pool = True
+            if frames_left == 1:
+                self.screens.keep_earlier()
         self.score += reward
-        return self._frame(pool), reward, ended, False
+        return self.screens.frame(), reward, ended, False
 
     def lives(self) -> int:
-        return self._ale.lives()
+        return self.ale.lives()
 
     def close(self) -> None:
         """ALE holds nothing outside this process."""
 
     def _render(self) -> None:
         if self.renders is not None:
-            self.renders.append(self._ale.getScreenRGB())
-
-    def _frame(self, pool: bool) -> np.ndarray:
-        self._ale.getScreenGrayscale(self._screen)
-        if pool:  # some sprites are drawn only on every other frame
-            cv2.max(self._screen, self._screen_before, self._screen)
-        return shrink(self._screen, self._spec.height, self._spec.width)
+            self.renders.append(self.ale.getScreenRGB())

@@ -6,7 +6,6 @@ import gymnasium
 import numpy as np
 
 from agent.envs.atari import AtariGame
-from agent.envs.layout import LUMA
 from agent.envs.spec import EnvSpec
 
 
@@ -24,11 +23,16 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self.action_space = gymnasium.spaces.Discrete(len(info.actions))  # type: ignore[assignment]
         self.observation_space = gymnasium.spaces.Box(0, 255, info.layout.parts[0].shape, np.uint8)
 
+    @property
+    def ale(self) -> Any:
+        """As in ale-py's own environment, for wrappers that read the lives."""
+        return self.game.ale
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None and self._spec.sticky:  # ALE takes a seed only as it loads a game
+        if seed is not None:  # ALE takes a seed, and forgets the last episode, only as it loads
             self.game = AtariGame(self._spec, seed)
         self._screens: list[np.ndarray] = []
         self.game.renders = self._screens
@@ -41,9 +45,10 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         _, reward, terminated, _ = self.game.step(int(action))
         self._steps += 1
         screen = self._screens[-1]
-        if self._spec.max_pool and len(self._screens) == self._spec.skip > 1:
-            before = self._screens[-2]  # the brighter pixel's colour has the maximum's grey
-            screen = np.where((before @ LUMA > screen @ LUMA)[..., None], before, screen)
+        if len(self._screens) == self._spec.skip > 1:
+            earlier = self._screens[-2]
+            if (shown := self.game.screens.shows_earlier(screen, earlier)) is not None:
+                screen = np.where(shown[..., None], earlier, screen)
         truncated = not terminated and self._steps >= self._spec.max_steps
         return screen, reward, terminated, truncated, {"lives": self.game.lives()}
 

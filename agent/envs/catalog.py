@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, nullcontext
 
 import gymnasium
 
-from agent.core import plugins
+from agent.core import plugins, randomness
 from agent.core.errors import RunError, UserError, describe, suggest
 from agent.envs import gym, packages
 from agent.envs.atari import GAMES, ROMS, AtariGame
@@ -51,12 +51,12 @@ def canonical_name(typed: str) -> str:
     raise UserError(f"Unknown game {typed}.{hint} The games command lists the Atari games.")
 
 
-def _is_plain_atari(spec: EnvSpec) -> bool:
+def is_plain_atari(spec: EnvSpec) -> bool:
     return spec.name in ROMS and not spec.wrappers
 
 
 def make_env(spec: EnvSpec, seed: int, render: bool = False) -> Env:
-    env = AtariGame(spec, seed) if _is_plain_atari(spec) else gym.GymEnv(spec, render)
+    env = AtariGame(spec, seed) if is_plain_atari(spec) else gym.GymEnv(spec, render)
     env.renders = [] if render else None
     return env
 
@@ -65,7 +65,7 @@ def make_env(spec: EnvSpec, seed: int, render: bool = False) -> Env:
 def running(spec: EnvSpec, foreign: bool = True) -> Iterator[None]:
     """Around calls to an environment: names its faults, and shields the global generators."""
     try:
-        with gym.keeping_global_random() if foreign else nullcontext():
+        with randomness.keeping_global() if foreign else nullcontext():
             yield
     except UserError:
         raise
@@ -77,7 +77,7 @@ def probe(spec: EnvSpec, wishes: Wishes | None = None) -> EnvInfo:
     wishes = wishes or Wishes()
     if spec.name in ROMS and spec.kwargs:
         raise UserError("env_kwargs is for Gymnasium tasks. Set up Atari with sticky and game.*.")
-    if _is_plain_atari(spec):
+    if is_plain_atari(spec):
         return _probe_atari(spec.name, spec.mode, spec.difficulty, spec.full_action_space)
     if spec.name in ROMS:
         wishes = dataclasses.replace(wishes, colour=False)
@@ -100,7 +100,7 @@ def needs_this_process(spec: EnvSpec) -> bool:
 
 def screen_rate(spec: EnvSpec) -> int:
     """Colour screens a second at normal speed. Refuses a task that cannot draw itself."""
-    if _is_plain_atari(spec):
+    if is_plain_atari(spec):
         return _ATARI_FPS
     with running(spec), closing(gym.GymEnv(spec)) as env:
         if "rgb_array" not in (env.metadata.get("render_modes") or ()):

@@ -1,5 +1,6 @@
 """One episode after another: the time steps that they make, and going back into one."""
 
+import copy
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,7 +65,7 @@ class Emulator:
         self._episode = history["number"]
         if not self._episode:
             return True
-        if self.env.rewind(history["mark"]):
+        if self.env.rewind(copy.deepcopy(history["mark"])):
             self._start()
             for action in history["actions"].tolist():
                 if not self._over:
@@ -100,6 +101,8 @@ class Group:
 
     def serve(self, request: State) -> State:
         with catalog.running(self._spec, self._foreign):
+            if "mark" in request:
+                return {"mark": self.emulators[0].env.mark()}
             if "histories" in request:
                 pairs = zip(self.emulators, request["histories"], strict=True)
                 return {"replayed": [each.replay(history) for each, history in pairs]}

@@ -2,20 +2,19 @@
 
 import copy
 import functools
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from agent.core import plugins
+from agent.core import plugins, randomness
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs import packages, spaces
+from agent.envs import packages, spaces, wrapper_state
 from agent.envs.atari import ROMS
 from agent.envs.atari_env import AtariEnv
+from agent.envs.layout import Framer
 from agent.envs.spec import EnvInfo, EnvSpec
 
 _SAMPLE_STEPS = 20
@@ -46,21 +45,6 @@ def is_foreign(spec: EnvSpec) -> bool:
     )
 
 
-@contextmanager
-def keeping_global_random() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
-def _seed_global_random(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-
-
 def make_bare(spec: EnvSpec, **keywords: Any) -> GymnasiumEnv:
     with plugins.making("env", spec.name):
         if spec.name in ROMS:
@@ -78,14 +62,24 @@ def wrap(env: GymnasiumEnv, wrappers: list[str]) -> GymnasiumEnv:
     return env
 
 
+def restore_statistics(env: GymnasiumEnv, spec: EnvSpec) -> wrapper_state.WrapperState:
+    state = wrapper_state.WrapperState(env)
+    state.set(wrapper_state.unpack(spec.statistics))
+    if spec.frozen and spec.statistics:
+        state.freeze()
+    return state
+
+
 class GymEnv:
     def __init__(self, spec: EnvSpec, render: bool = False) -> None:
         self._spec, self._foreign = spec, is_foreign(spec)
         if self._foreign:  # what a constructor draws is part of the task, so it is always the same
-            _seed_global_random(0)
+            randomness.seed_global(0)
         self._bare = make_bare(spec, **({"render_mode": "rgb_array"} if render else {}))
         self._scorer = _TrueScore(self._bare)
         self._env = wrap(self._scorer, spec.wrappers)
+        self._wrapper_state = restore_statistics(self._env, spec)
+        self._framer = spec.layout and Framer(spec.layout, spec.height, spec.width)
         self._actions = self._discrete_actions()
         self._sticky = 0.0 if isinstance(self._bare, AtariEnv) else spec.sticky  # ALE has its own
         self.metadata = self._env.metadata
@@ -132,9 +126,10 @@ class GymEnv:
         return self._scorer.true_score
 
     def mark(self) -> State:
-        return {}  # an episode's seed is all that there is to its start
+        return self._wrapper_state.get()
 
     def rewind(self, mark: State) -> bool:
+        self._wrapper_state.set(mark)
         return True
 
     def reset(self, seed: int) -> np.ndarray:
@@ -142,7 +137,7 @@ class GymEnv:
         self._last_action: int | None = None
         self._global_seed = seed
         self._reseed()
-        return self._frame(*self._env.reset(seed=seed))
+        return self._frame(*self._env.reset(seed=seed), first=True)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
         last = self._last_action
@@ -166,15 +161,15 @@ class GymEnv:
         """At every step, since the environments of one process share `random` and `np.random`."""
         if self._foreign:
             self._global_seed += 0x9E3779B1
-            _seed_global_random(self._global_seed)
+            randomness.seed_global(self._global_seed)
 
-    def _frame(self, observation: Any, info: dict[str, Any]) -> np.ndarray:
+    def _frame(self, observation: Any, info: dict[str, Any], first: bool = False) -> np.ndarray:
         spec = self._spec
-        assert spec.layout is not None
+        assert spec.layout and self._framer
         if self.renders is not None:
             self.renders.append(_as_rgb(self._env.render()))
         self._mask = info.get("action_mask") if spec.layout.mask else None
-        return spec.layout.to_frame(observation, spec.height, spec.width, self._mask)
+        return self._framer.frame(observation, self._mask, first)
 
 
 def _as_rgb(rendered: Any) -> np.ndarray:

@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 
 from agent.core.state import State
+from agent.envs.view.data import View
 
 LUMA = np.array([0.2989, 0.5870, 0.1140])  # ALE's, so that a colour screen gives ALE's grey
 
@@ -33,7 +34,8 @@ class Part:
     range: list[float] = field(default_factory=list)  # screens: black, white. Boards: the codes
     grey: bool = False
     counts: list[int] = field(default_factory=list)  # one-hot: how many values each entry has
-    starts: list[int] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)  # its least value
+    offsets: list[int] = field(default_factory=list)  # and that value's place in the vector
 
     @property
     def name(self) -> str:
@@ -50,7 +52,9 @@ class Part:
     @property
     def size(self) -> int:
         """Its entries in the vector."""
-        return 0 if self.kind == "screen" else sum(self.counts) or math.prod(self.shape)
+        if self.kind == "one_hot":
+            return self.offsets[-1] + self.counts[-1]
+        return 0 if self.kind == "screen" else math.prod(self.shape)
 
     def summary(self) -> str:
         sides = "x".join(map(str, self.sides))
@@ -92,16 +96,15 @@ class Part:
     def as_vector(self, array: np.ndarray) -> np.ndarray:
         if self.kind != "one_hot":
             return array.astype(np.float32).ravel()
-        vector, offset = np.zeros(self.size, np.float32), 0
-        shared = len(self.counts) < len(self.starts)  # format 1 kept no count for each entry
-        counts = self.counts * len(self.starts) if shared else self.counts
-        for value, start, count in zip(array.ravel().tolist(), self.starts, counts, strict=True):
+        vector, values = np.zeros(self.size, np.float32), array.ravel().tolist()
+        for value, start, count, offset in zip(
+            values, self.starts, self.counts, self.offsets, strict=True
+        ):
             if value not in range(start, start + count):
                 raise ValueError(
                     f"{self.name} is {value}, out of its range of {start} to {start + count - 1}"
                 )
             vector[offset + int(value) - start] = 1
-            offset += 0 if shared else count
         return vector
 
 
@@ -110,10 +113,12 @@ class Layout:
     parts: list[Part]
     mask: int = 0  # the number of actions, if the environment says which are allowed
     left_out: list[str] = field(default_factory=list)
+    view: View | None = None  # for one colour screen, in place of resizing it
 
     @classmethod
     def from_state(cls, state: State) -> "Layout":
-        return cls(**{**state, "parts": [Part(**part) for part in state["parts"]]})
+        view = state["view"] and View.from_state(state["view"])
+        return cls(**state | {"parts": [Part(**part) for part in state["parts"]], "view": view})
 
     @cached_property
     def screens(self) -> list[Part]:
@@ -127,10 +132,13 @@ class Layout:
     def size(self) -> int:
         return sum(part.size for part in self.parts) + self.mask
 
-    def summary(self) -> str:
+    def summary(self, height: int, width: int) -> str:
+        if self.view:
+            return f"The agent sees {self.view.summary()}."
         seen = [part.summary() for part in self.parts] + ["an action mask"] * bool(self.mask)
         left_out = f"Left out: {', '.join(self.left_out) or 'nothing'}."
-        return f"The agent sees {', '.join(seen)}. {left_out}"
+        resized = f" Screens are resized to {height}x{width}." * bool(self.screens)
+        return f"The agent sees {', '.join(seen)}.{resized} {left_out}"
 
     def blank_frame(self, height: int, width: int) -> np.ndarray:
         if not self.screens:
@@ -155,3 +163,21 @@ class Layout:
         if len(allowed) != self.mask:
             raise ValueError(f"action_mask has {len(allowed)} entries, not {self.mask}")
         return (allowed | ~allowed.any()).astype(np.float32)  # a last step often allows nothing
+
+
+class Framer:
+    """Makes the frames of one environment's observations, one episode after another."""
+
+    def __init__(self, layout: Layout, height: int, width: int) -> None:
+        self._layout, self._size, self._lens = layout, (height, width), None
+        if layout.view:
+            from agent.envs.view.lens import Lens  # numba is slow to import
+
+            self._lens = Lens(layout.view)
+
+    def frame(self, observation: Any, mask: Any, first: bool) -> np.ndarray:
+        if self._lens is None:
+            return self._layout.to_frame(observation, *self._size, mask)
+        if first:
+            self._lens.reset()
+        return self._lens.frame_of_rgb(self._layout.parts[0].pick(observation))

@@ -67,7 +67,8 @@ def _describe(space: Any, path: Path, wishes: Wishes, samples: Callable[[], list
     shape = [int(side) for side in space.shape]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        return Part("one_hot", shape, path, counts=counts, starts=np.ravel(space.start).tolist())
+        starts, offsets = np.ravel(space.start).tolist(), np.cumsum([0, *counts[:-1]]).tolist()
+        return Part("one_hot", shape, path, counts=counts, starts=starts, offsets=offsets)
     numbers = Part("numbers", shape, path)
     if len(shape) < 2 or wishes.kind == "numbers":
         return numbers

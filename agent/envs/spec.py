@@ -26,6 +26,8 @@ class EnvSpec:
     full_action_space: bool = False
     sticky: float = 0.0
     layout: Layout | None = None  # None until the environment has been probed
+    statistics: str = ""  # what the wrappers start with, as `wrapper_state.pack` gives it
+    frozen: bool = False  # whether they learn nothing more
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,22 @@ class EnvInfo:
     actions: list[str]
     layout: Layout
     first_action: int = 0
+    statistics: str = ""  # of the wrappers, when the agent was saved
+
+    @classmethod
+    def from_state(cls, state: State) -> "EnvInfo":
+        return cls(**state | {"layout": Layout.from_state(state["layout"])})
 
     @property
     def has_screens(self) -> bool:
         return bool(self.layout.screens)
+
+    @property
+    def shows_atari_screen(self) -> bool:
+        """Whether no wrapper has changed its form, so that a view can be fitted to it."""
+        (part, *others), masked = self.layout.parts, self.layout.mask
+        whole = part.shape[1:] == [160, 3] and part.shape[0] >= 210 and part.range == [0, 255]
+        return self.kind == "atari" and whole and not (others or masked or part.path)
 
 
 class Env(Protocol):

@@ -14,7 +14,7 @@ import psutil
 
 from agent.core.errors import RunError
 from agent.core.state import State, read_state, write_state
-from agent.envs import catalog, gym
+from agent.envs import catalog, gym, wrapper_state
 from agent.envs.emulator import Group, TimeStep, fingerprint
 from agent.envs.spec import EnvSpec
 
@@ -101,6 +101,8 @@ class VectorEnv:
         ]
         self._histories: list[State] = [{"number": 0, "mark": {}, "actions": []} for _ in seeds]
         self._latest: TimeStep | None = None
+        self._has_wrappers, self._answering = not catalog.is_plain_atari(spec), False
+        self._statistics = spec.statistics
 
     def send(self, actions: np.ndarray) -> None:
         self._actions: list[int] = actions.tolist()
@@ -119,6 +121,18 @@ class VectorEnv:
             elif action >= 0:
                 history["actions"].append(action)
         return step
+
+    def statistics(self) -> str:
+        """What the first environment's wrappers have learned. If it failed, by its episode's start."""
+        if not (self._has_wrappers and self._histories[0]["number"]):
+            return self._statistics
+        if self._answering:
+            return wrapper_state.pack(self._histories[0]["mark"])
+        self._groups[0].send({"mark": True})
+        try:
+            return wrapper_state.pack(self._groups[0].receive()["mark"])
+        except RunError:
+            return wrapper_state.pack(self._histories[0]["mark"])
 
     def take_renders(self, index: int) -> list[np.ndarray]:
         """The colour screens since the last call. Needs `render`."""
@@ -146,13 +160,16 @@ class VectorEnv:
                 group.kill()
 
     def _scatter(self, name: str, items: Sequence[object]) -> None:
+        self._answering = True
         for group, share in zip(self._groups, self._shares, strict=True):
             group.send({name: items[share]})
 
     def _gather(self) -> list[State]:
         self.waiting_since = time.monotonic()
         try:
-            return [group.receive() for group in self._groups]
+            replies = [group.receive() for group in self._groups]
+            self._answering = False
+            return replies
         finally:
             self.waiting_since = None
 

@@ -76,6 +76,14 @@ def is_empty(path: Path) -> bool:
         return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
 
+def belongs_to(path: Path, run_id: str) -> bool:
+    try:
+        with closing(Database(path)) as opened:
+            return bool(opened.meta.get("run_id") == run_id)
+    except (UserError, OSError):
+        return False
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         check_size(path, LARGEST_FILE)
@@ -103,13 +111,14 @@ class Database:
                 json.loads(self.meta["frame_shape"]) if version <= schema.FORMAT_VERSION else [1]
             )
             blank = np.broadcast_to(np.zeros((), np.uint8 if len(shape) > 1 else np.float32), shape)
-            env = self.meta["env"]
+            env, rules = self.meta["env"], dict(json.loads(self.meta.get("rules", "{}")))
+            view = json.loads(self.meta.get("view", "null"))
         except (KeyError, ValueError, TypeError, OverflowError):
             raise UserError(f"{self.path} is not a database that agent wrote.") from None
         if version > schema.FORMAT_VERSION:
             raise UserError(f"{self.path} has a newer format (version {version}). Upgrade agent.")
         actions = [name for (name,) in self.query("SELECT name FROM actions ORDER BY action")]
-        self.header = Header(env, actions, blank)
+        self.header = Header(env, actions, blank, rules, view)
 
     def query(self, sql: str, *values: Any) -> Iterator[Any]:
         with _reading(self.path):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from agent.core.errors import UserError
 from agent.core.machine import format_bytes
+from agent.core.state import State
+from agent.envs import names
 from agent.memory import Replay
 
 NOTES = ("step", "game", "score", "lives")  # kept beside each row of a run's memories
@@ -23,6 +25,8 @@ class Header:
     env: str
     actions: list[str]
     blank: np.ndarray
+    rules: State = field(default_factory=dict)  # the keys that it was played under, if known
+    view: State | None = None
 
     @property
     def is_vector(self) -> bool:
@@ -41,12 +45,19 @@ class Header:
 
     def require_same(self, theirs: "Header", name: str) -> None:
         for what, there, here in (
-            ("game", theirs.env, self.env),
+            ("game", self.env if names.same_game(theirs.env, self.env) else theirs.env, self.env),
             ("frame size", theirs.blank.shape, self.blank.shape),
             ("action set", theirs.actions, self.actions),
         ):
             if there != here:
                 raise UserError(f"{name} has another {what}: {there}, where this run has {here}.")
+        for key in sorted(self.rules | theirs.rules) if theirs.rules else ():
+            if (there := theirs.rules.get(key)) != (here := self.rules.get(key)):
+                raise UserError(
+                    f"{name} was played with {key}={there}, where this run has {key}={here}."
+                )
+        if self.view and theirs.view != self.view:
+            raise UserError(f"{name} was seen through another view than this run's weights.")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class Mirror:
     def check(text: str, run_id: str) -> None:
         """Refuse a path that cannot be written, or that holds anything but this run's database."""
         path = files.output_path(text, "memory.sqlite", database.SUFFIXES)
+        files.require_own(path.parent, [path.name + each for each in ("-wal", "-shm", "-journal")])
         if path.exists() and not database.is_empty(path):
             with closing(database.Database(path)) as existing:
                 if existing.meta.get("run_id") != run_id:

@@ -66,6 +66,8 @@ def create(connection: sqlite3.Connection, experience: Experience, run_id: str |
         "gamma": experience.training.gamma,
         "capacity": experience.training.capacity,
         "run_id": run_id,
+        "rules": json.dumps(header.rules),
+        "view": json.dumps(header.view),
     }
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -1,6 +1,7 @@
 """Choosing a device, its random state, and the tuned way to run an update on CUDA."""
 
 import copy
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agent.core import machine
+from agent.core import machine, randomness
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.learning.objectives import Transitions
+from agent.learning.objectives import LossOutput, Transitions
 from agent.memory import Batch
 
 log = logging.getLogger(__name__)
@@ -51,13 +52,13 @@ def configured(threads: int) -> Iterator[None]:
     cudnn, smallest = torch.backends.cudnn, torch.tensor(1e-30, dtype=torch.float32, device=CPU)
     flushed = not smallest * 1e-10
     before = torch.get_num_threads(), cv2.getNumThreads(), torch.get_default_dtype()
-    deterministic = cudnn.deterministic
+    modes = cudnn.deterministic, cudnn.benchmark
     machine.keep_freed_memory()
     torch.set_num_threads(threads)
     cv2.setNumThreads(0)  # frames are too small to gain, and a run must keep to its cores
     torch.set_default_dtype(torch.float32)
     torch.set_flush_denormal(True)  # Adam's decaying averages reach them, and they are slow
-    cudnn.deterministic = True
+    cudnn.deterministic, cudnn.benchmark = True, False
     try:
         with keeping_random_state(), torch.enable_grad():
             yield
@@ -66,13 +67,13 @@ def configured(threads: int) -> Iterator[None]:
         cv2.setNumThreads(before[1])
         torch.set_default_dtype(before[2])
         torch.set_flush_denormal(flushed)
-        cudnn.deterministic = deterministic
+        cudnn.deterministic, cudnn.benchmark = modes
 
 
 @contextmanager
 def keeping_random_state() -> Iterator[None]:
     in_use = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=in_use):
+    with torch.random.fork_rng(devices=in_use), randomness.keeping_global():
         yield
 
 
@@ -108,14 +109,16 @@ class CudaUpdate:
     """Runs `update` on fixed device buffers, fed from pinned memory, and replayed as a graph."""
 
     def __init__(
-        self, update: Callable[[Transitions], Tensor], changed: Callable[[], list[Tensor]] | None
+        self,
+        update: Callable[[Transitions], LossOutput],
+        changed: Callable[[], list[Tensor]] | None,
     ) -> None:
         """`changed` lists every tensor that an update writes to. Without it there is no graph."""
         self._update, self._changed = update, changed
         self._graph: torch.cuda.CUDAGraph | None = None
         self.batch: Batch | None = None  # sample into this to spare a copy
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> LossOutput:
         if self.batch is None:
             self._pinned = [torch.from_numpy(field).pin_memory() for field in batch[1:]]
             self._inputs = Transitions(*(field.cuda() for field in self._pinned))
@@ -133,6 +136,7 @@ class CudaUpdate:
         return self._result
 
     def _capture(self, changed: list[Tensor]) -> None:
+        gc.collect()  # an earlier graph that is destroyed during this capture would fail it
         # Capture needs real updates first. They are undone, or a resumed run would have extra ones.
         before = [tensor.detach().clone() for tensor in changed]
         random_state = torch.cuda.get_rng_state()

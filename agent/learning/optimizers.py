@@ -1,10 +1,11 @@
-"""Adam and centred RMSProp, which look like `torch.optim`'s classes and enter by the same door.
+"""Adam and centred RMSProp, which look like `torch.optim`'s classes.
 
 Their state exists before the first step, which makes it simple to capture in a CUDA graph, and not
 subclassing `torch.optim.Optimizer` spares seconds of imports at every start.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,9 +26,9 @@ def _rmsprop_in_one_pass(
     grads: np.ndarray,
     means: np.ndarray,
     squares: np.ndarray,
-    lr: np.float32,
-    eps: np.float32,
+    rates: np.ndarray,
 ) -> None:
+    lr, eps = rates
     share = np.float32(1 - _RMSPROP_DECAY)
     for at in range(len(weights)):
         grad = grads[at]
@@ -37,9 +38,25 @@ def _rmsprop_in_one_pass(
         weights[at] -= lr * grad / np.sqrt(square - mean * mean + eps)
 
 
+@vectorized
+def _adam_in_one_pass(
+    weights: np.ndarray,
+    grads: np.ndarray,
+    means: np.ndarray,
+    squares: np.ndarray,
+    rates: np.ndarray,
+) -> None:
+    first, second, step, correction, eps = rates
+    for at in range(len(weights)):
+        grad = grads[at]
+        means[at] = mean = means[at] + first * (grad - means[at])
+        squares[at] = square = squares[at] + second * (grad * grad - squares[at])
+        weights[at] -= step * mean / (np.sqrt(square) * correction + eps)
+
+
 def flat(tensor: Tensor) -> np.ndarray:
     """A view in storage order, which a weight shares with its gradient and its averages."""
-    return tensor.detach().as_strided([tensor.numel()], [1]).numpy()
+    return tensor.numpy(force=True).ravel("K")
 
 
 class Optimizer(Protocol):
@@ -62,6 +79,7 @@ class Moments:
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.steps = [torch.zeros((), device=parameter.device) for parameter in self.parameters]
+        self._arrays: list[list[np.ndarray]] = []
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.means, "square": self.squares, "steps": self.steps}
@@ -76,16 +94,35 @@ class Moments:
         lr = self.param_groups[0]["lr"]
         if self.weight_decay:  # decoupled (Loshchilov and Hutter 2019)
             torch._foreach_mul_(self.parameters, 1 - lr * self.weight_decay)
-        self._apply(
-            [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters], lr
-        )
+        grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        (self._apply_on_cpu if grads[0].is_cpu else self._apply)(grads, lr)
 
     def _apply(self, grads: list[Tensor], lr: float) -> None:
         raise NotImplementedError
 
+    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
+        raise NotImplementedError
+
+    def _each_weight(self, loop: Callable[..., None], grads: list[Tensor], *rates: float) -> None:
+        if not self._arrays:
+            self._arrays = [
+                [*map(flat, each)] for each in (self.parameters, self.means, self.squares)
+            ]
+        numbers = np.array(rates, np.float32)
+        for grad, weights, means, squares in zip(grads, *self._arrays, strict=True):
+            loop(weights, flat(grad), means, squares, numbers)
+
 
 class Adam(Moments):
     BETAS = (0.9, 0.999)
+
+    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
+        torch._foreach_add_(self.steps, 1)
+        (first, second), steps = self.BETAS, float(self.steps[0])
+        step, correction = lr / (1 - first**steps), 1 / math.sqrt(1 - second**steps)
+        self._each_weight(
+            _adam_in_one_pass, grads, 1 - first, 1 - second, step, correction, self.eps
+        )
 
     def _apply(self, grads: list[Tensor], lr: float) -> None:
         adam(
@@ -109,17 +146,10 @@ class Adam(Moments):
 class RMSProp(Moments):
     """DeepMind's form, with eps inside the root. PyTorch's adds it outside."""
 
-    def _apply(self, grads: list[Tensor], lr: float) -> None:
-        if grads[0].is_cpu:  # PyTorch has no fused RMSProp, and would make seven passes
-            for tensors in zip(self.parameters, grads, self.means, self.squares, strict=True):
-                weights, grad, mean, square = map(flat, tensors)
-                _rmsprop_in_one_pass(
-                    weights, grad, mean, square, np.float32(lr), np.float32(self.eps)
-                )
-        else:
-            self._apply_on_any_device(grads, lr)
+    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
+        self._each_weight(_rmsprop_in_one_pass, grads, lr, self.eps)
 
-    def _apply_on_any_device(self, grads: list[Tensor], lr: float) -> None:
+    def _apply(self, grads: list[Tensor], lr: float) -> None:
         torch._foreach_lerp_(self.means, grads, 1 - _RMSPROP_DECAY)
         torch._foreach_mul_(self.squares, _RMSPROP_DECAY)
         torch._foreach_addcmul_(self.squares, grads, grads, 1 - _RMSPROP_DECAY)

@@ -1,13 +1,12 @@
 """Acting: Q-values for stacks, epsilon-greedy choice, and where on the screen a choice rests."""
 
 import functools
-from collections.abc import Callable
 
 import cv2
 import numpy as np
 import torch
 
-from agent.learning.fused.network import FusedNetwork, can_fuse
+from agent.learning.actor import Policy, stateless
 from agent.networks.q_network import QNetwork
 
 _LONGEST_HOLD = 100_000
@@ -21,13 +20,8 @@ def q_values(network: QNetwork, stacks: np.ndarray) -> np.ndarray:
         return (q if allowed is None else q.masked_fill(~allowed, -np.inf)).cpu().numpy()
 
 
-def q_function(network: QNetwork) -> Callable[[np.ndarray], np.ndarray]:
-    """`q_values` for many calls, while the network's layers stay the same objects."""
-    return (
-        FusedNetwork(network).q_values
-        if can_fuse(network)
-        else functools.partial(q_values, network)
-    )
+def of(network: QNetwork) -> Policy:
+    return stateless(functools.partial(q_values, network))
 
 
 def epsilon_greedy(q: np.ndarray, epsilon: float, random: np.random.Generator) -> np.ndarray:

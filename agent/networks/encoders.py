@@ -1,13 +1,14 @@
 """One encoder for each part of an observation, side by side as one trunk."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from agent import config
 from agent.envs.layout import Layout, Part
-from agent.networks.layers import Standardize
+from agent.networks.layers import Standardize, calibrate
 from agent.networks.trunks import Shape, make_trunk
 
 _CODE_FEATURES, _BOARD_FILTERS = 16, 16
@@ -53,7 +54,7 @@ class Encoders(nn.Module):
 
     def __init__(self, layout: Layout, stack: int, size: Shape, settings: config.Network) -> None:
         super().__init__()
-        self._layout, self._size, self.shifts = layout, size, settings.trunk == "motion"
+        self._layout, self._size = layout, size
         self.screens = nn.ModuleList(
             make_trunk(settings, (stack * part.planes, *size), part.planes)
             for part in layout.screens
@@ -107,35 +108,31 @@ class Encoders(nn.Module):
         for trunk, before, after in zip(self.screens, now, later, strict=True):
             calibrate(trunk, before, actions, after)
         if self.rest is not None and not self.screens:
-            calibrate(self.rest, stacks, actions, next_stacks)
+            calibrate(self.rest, self._read(stacks)[1], actions, self._read(next_stacks)[1])
+
+    def _read(self, stacks: Tensor) -> tuple[list[Tensor], Any]:
+        """The boards' features, and the input of `rest`."""
+        boards: list[Tensor] = []
+        flat: list[Tensor] = []
+        for reader, values in self._pieces(self.vector(stacks)):
+            (boards if isinstance(reader, _Board) else flat).append(reader(values))
+        return boards, _joined(flat, 2) if flat else None
 
     def forward(self, stacks: Tensor, shift: int = 0) -> Tensor:
-        return self.encode(self.split_screens(stacks), self.vector(stacks), shift)
-
-    def encode(self, screens: list[Tensor], vector: Tensor, shift: int = 0) -> Tensor:
-        pairs = zip(self.screens, screens, strict=True)
+        pairs = zip(self.screens, self.split_screens(stacks), strict=True)
         features = [trunk(each, shift) if shift else trunk(each) for trunk, each in pairs]
-        flat: list[Tensor] = []
-        for reader, values in self._pieces(vector):
-            (features if isinstance(reader, _Board) else flat).append(reader(values))
-        if self.rest is not None:
-            features.append(self.rest(flat[0] if len(flat) == 1 else torch.cat(flat, 2)))
-        return features[0] if len(features) == 1 else torch.cat(features, 1)
+        boards, flat = self._read(stacks)
+        return _joined([*features, *boards, *([self.rest(flat)] if self.rest else [])], 1)
 
 
-def calibrate(module: nn.Module, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
-    """Show the warm-up to the outermost modules that ask for it."""
-    if callable(wants := getattr(module, "calibrate", None)):
-        wants(stacks, actions, next_stacks)
-    else:
-        for child in module.children():
-            calibrate(child, stacks, actions, next_stacks)
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 def make_encoder(layout: Layout, stack: int, size: Shape, settings: config.Network) -> nn.Module:
     """The bare trunk where a frame is just what it reads, and otherwise `Encoders`."""
-    if layout.planes == 1 and not layout.size:
-        return make_trunk(settings, (stack, *size))
+    if (layout.planes == 1 and not layout.size) or (layout.view and settings.trunk == "motion"):
+        return make_trunk(settings, (stack * layout.planes, *size), layout.planes)
     if not (layout.screens or layout.mask or settings.normalize or settings.trunk == "board"):
         return make_trunk(settings, (stack, layout.size))
     return Encoders(layout, stack, size, settings)

@@ -1,12 +1,58 @@
 """Layers that PyTorch lacks."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 _FARTHEST = 10  # deviations. A value that was never seen must not swamp the others
+
+
+@contextmanager
+def evaluating(*networks: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while. Unlike `train()`, its end leaves frozen modules frozen."""
+    modes = [(module, module.training) for network in networks for module in network.modules()]
+    for network in networks:
+        network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+class Own(nn.Sequential):
+    """A user's modules. They are in training mode only in the pass that is learned from."""
+
+    def __init__(self, *modules: nn.Module) -> None:
+        super().__init__(*modules)
+        frozen = [each for each in self.modules() if not each.training or _is_frozen_norm(each)]
+        self.train()  # which is where some modules freeze their parts
+        for module in frozen:
+            module.training = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not self.training:
+            return super().forward(input)
+        with evaluating(self):
+            return super().forward(input)
+
+
+def _is_frozen_norm(module: nn.Module) -> bool:
+    learns = [each.requires_grad for each in module.parameters()]
+    return hasattr(module, "running_mean") and bool(learns) and not any(learns)
+
+
+def calibrate(module: nn.Module, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+    """Show the warm-up to the outermost modules that ask for it."""
+    if callable(wants := getattr(module, "calibrate", None)):
+        wants(stacks, actions, next_stacks)
+    else:
+        for child in module.children():
+            calibrate(child, stacks, actions, next_stacks)
 
 
 class NoisyLinear(nn.Linear):

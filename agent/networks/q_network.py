@@ -1,6 +1,7 @@
 """The Q-network: a trunk, hidden layers, and a head whose outputs the objective reads."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +10,11 @@ from agent import config
 from agent.core import machine
 from agent.core.errors import UserError, describe
 from agent.envs.layout import Layout
+from agent.networks.compiled import chain, head
+from agent.networks.compiled.linear import SparseLinear
 from agent.networks.encoders import Encoders, make_encoder
-from agent.networks.layers import NoisyLinear, SharedBiasLinear
-from agent.networks.sparse_linear import SparseLinear
-
-if TYPE_CHECKING:
-    from agent.learning.objectives import Objective
+from agent.networks.layers import NoisyLinear, SharedBiasLinear, evaluating
+from agent.networks.motion import MotionTrunk
 
 _BYTES_PER_WEIGHT = 24  # with its gradient, its two copies and the optimiser's state
 
@@ -24,11 +24,25 @@ class Prediction(NamedTuple):
     fractions: Tensor | None  # (batch, k): which quantiles, where the head draws them
 
 
+class Readout(nn.Module):
+    """What a head's outputs mean. It is part of the network, and saved with it."""
+
+    outputs = 1  # numbers that the head gives for each action
+
+    def embedding(self, features: int) -> nn.Module | None:
+        """A module between trunk and hidden layers, from features to (features, fractions)."""
+        return None
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        """Q-values, shaped (batch, action), from outputs shaped (batch, action, k)."""
+        return outputs.mean(-1)
+
+
 class QNetwork(nn.Module):
     reward_scale: Tensor  # the network's values are in units of this
 
     def __init__(
-        self, layout: Layout, actions: int, settings: config.Train, objective: "Objective"
+        self, layout: Layout, actions: int, settings: config.Train, objective: Readout
     ) -> None:
         super().__init__()
         parts, game = settings.network, settings.game
@@ -40,22 +54,28 @@ class QNetwork(nn.Module):
         self.objective = objective
         self.embed = objective.embedding(features)
 
-        def linear(inputs: int, outputs: int) -> nn.Linear:
+        self._shifts = parts.trunk == "motion"
+        # The sparse layer needs a ReLU before it. The papers' trunks keep PyTorch's arithmetic.
+        motions = [each for each in self.trunk.modules() if isinstance(each, MotionTrunk)]
+        sparse = parts.trunk in ("motion", "board") and not parts.noisy
+
+        def linear(inputs: int, outputs: int, after_relu: bool = True) -> nn.Linear:
             if parts.noisy:
                 return NoisyLinear(inputs, outputs, parts.sigma)
-            # These trunks are sure to end in a ReLU, as the sparse layer needs.
-            return (SparseLinear if parts.trunk in ("motion", "board") else nn.Linear)(
-                inputs, outputs
-            )
+            return (SparseLinear if sparse and after_relu else nn.Linear)(inputs, outputs)
 
+        after_relu = self.embed is None and all(each.ends_in_relu for each in motions)
+        norm, relu = (head.LayerNorm, head.ReLU) if sparse else (nn.LayerNorm, nn.ReLU)
         # The dueling streams' first layers read the same features, so they are one matrix.
         self._split = parts.dueling and parts.streams == "separate"
         width, outputs = parts.hidden * (2 if self._split else 1), objective.outputs
         _check_room(width * (features + (parts.layers - 1) * width + actions * outputs))
         self.hidden = nn.Sequential()
-        for inputs in [features] + [width] * (parts.layers - 1):
-            norm = nn.LayerNorm(width) if parts.layer_norm else nn.Identity()
-            self.hidden.extend([linear(inputs, width), norm, nn.ReLU()])
+        for depth, inputs in enumerate([features] + [width] * (parts.layers - 1)):
+            self.hidden.add_module(f"{3 * depth}", linear(inputs, width, after_relu or depth > 0))
+            if parts.layer_norm:
+                self.hidden.add_module(f"{3 * depth + 1}", norm(width))
+            self.hidden.add_module(f"{3 * depth + 2}", relu())
         last = SharedBiasLinear if parts.shared_bias else linear
         self.advantage = last(parts.hidden, actions * outputs)
         self.value = linear(parts.hidden, outputs) if parts.dueling else None
@@ -63,45 +83,43 @@ class QNetwork(nn.Module):
 
     def _count_features(self, stack: Tensor, name: str) -> int:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), evaluating(self.trunk):
                 given = stack[None] if isinstance(self.trunk, Encoders) else stack[None].float()
-                features = int(self.trunk.eval()(given).shape[1])
+                return int(self.trunk(given).shape[1])
         except Exception as error:
             raise UserError(
                 f"network.trunk={name} cannot read stacks of {tuple(stack.shape)}. "
                 + describe(error)
             ) from None
-        self.trunk.train()
-        return features
 
     @property
     def device(self) -> torch.device:
         return self.reward_scale.device
 
     def forward(self, stacks: Tensor, shift: int = 0) -> Prediction:
-        if not self.bf16:
-            return self.head(self._features(stacks, shift))
+        """In training mode, the `motion` trunk moves each stack by up to `shift` pixels."""
+        shift *= self._shifts and self.training
+        if isinstance(self.trunk, MotionTrunk) and self.embed is None and not self.bf16:
+            return Prediction(self.trunk(stacks, shift, then=self._top()), None)
         # The trunk alone: near 20, Q-values in bfloat16 would be 0.125 apart.
-        with torch.autocast(stacks.device.type, torch.bfloat16, cache_enabled=False):
-            features = self._features(stacks, shift)
+        with (
+            torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
+            if self.bf16
+            else nullcontext()
+        ):
+            features = self.trunk(stacks, shift) if shift else self.trunk(stacks)
         return self.head(features.float())
 
-    def _features(self, stacks: Tensor, shift: int) -> Tensor:
-        shifted = shift and self.training and getattr(self.trunk, "shifts", False)
-        return self.trunk(stacks, shift) if shifted else self.trunk(stacks)
-
     def head(self, features: Tensor) -> Prediction:
-        fractions = None
-        if self.embed is not None:
-            features, fractions = self.embed(features)
-        hidden = self.hidden(features)
-        for_value, for_advantage = hidden.chunk(2, dim=-1) if self._split else (hidden, hidden)
-        outputs = self.advantage(for_advantage).unflatten(-1, (self.actions, -1))
-        if self.value is not None:
-            outputs = outputs + (self.value(for_value).unsqueeze(-2) - outputs.mean(-2, True))
-        if fractions is not None:
-            outputs = outputs.squeeze(-1).transpose(1, 2)
-        return Prediction(outputs, fractions)
+        if self.embed is None:
+            return Prediction(chain.run(self._top(), features), None)
+        features, fractions = self.embed(features)
+        for layer in self._top():  # the compiled loops know no axis of fractions
+            features = layer(features)
+        return Prediction(features.squeeze(-1).transpose(1, 2), fractions)
+
+    def _top(self) -> list[Any]:
+        return [*self.hidden, head.Head(self.advantage, self.value, self.actions, self._split)]
 
     def q_values(self, stacks: Tensor) -> Tensor:
         """Shaped (batch, action), in the environment's own units."""

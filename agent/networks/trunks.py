@@ -1,8 +1,4 @@
-"""Trunks turn a batch of stacks into feature vectors.
-
-A module in a trunk may also have `calibrate(stacks, actions, next_stacks)`, which is called once
-with transitions of the warm-up, and `shifts = True`, if its `forward` takes `loss.shift`.
-"""
+"""Trunks turn a batch of stacks into feature vectors."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +12,8 @@ from torch.nn.utils.parametrizations import spectral_norm
 from agent import config
 from agent.core import plugins
 from agent.core.jit import compiled
-from agent.networks.motion.trunk import Motion
+from agent.networks.layers import Own, calibrate
+from agent.networks.motion import MotionTrunk
 
 Shape = tuple[int, ...]
 
@@ -91,10 +88,17 @@ class _Contiguous(nn.Module):
         return stacks.contiguous()
 
 
+class _OwnTrunk(Own):
+    def calibrate(self, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+        floats, contiguous, trunk, _ = self
+        if any(hasattr(each, "calibrate") for each in trunk.modules()):
+            calibrate(trunk, contiguous(floats(stacks)), actions, contiguous(floats(next_stacks)))
+
+
 def _own(name: str, shape: Shape, keywords: dict[str, Any]) -> nn.Module:
     with plugins.making("network.trunk", name):
         trunk = plugins.find("network.trunk", name)(shape, **plugins.keywords(keywords))
-        return nn.Sequential(Floats(), _Contiguous(), trunk, nn.Flatten())
+        return _OwnTrunk(Floats(), _Contiguous(), trunk, nn.Flatten())
 
 
 _CONVOLUTIONAL: dict[str, Callable[[Shape], nn.Module]] = {
@@ -108,7 +112,8 @@ def make_trunk(settings: config.Network, shape: Shape, planes: int = 1) -> nn.Mo
     """`shape` is (stack * planes, height, width) for a screen, and else (stack, size)."""
     name = settings.trunk
     if name == "motion":
-        return Motion(shape, planes)
+        with plugins.making("network.trunk", name):
+            return MotionTrunk(shape, planes, settings.trunk_layers)
     if name in _CONVOLUTIONAL:
         return _CONVOLUTIONAL[name](shape)
     if name in ("mlp", "board"):

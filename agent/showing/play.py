@@ -8,11 +8,11 @@ from statistics import fmean
 import pygame
 
 from agent.envs.emulator import RESTART
+from agent.graphics.controls import Controls
+from agent.graphics.display import Display
+from agent.graphics.frame_info import FrameInfo, Show
+from agent.graphics.picture import Picture
 from agent.showing.live import LiveGame
-from agent.views.controls import Controls
-from agent.views.display import Display
-from agent.views.frame_info import FrameInfo, Show
-from agent.views.picture import Picture
 
 _SECONDS_OF_GAME_OVER = 1.5
 _PLAYERS = ("you", "agent")

@@ -15,10 +15,10 @@ from agent.core.errors import UserError
 from agent.core.state import State
 from agent.envs import catalog
 from agent.envs.emulator import RESTART
+from agent.graphics import drawing, video
+from agent.graphics.frame_info import FrameInfo
 from agent.learning import devices, policy
 from agent.showing.live import LiveGame
-from agent.views import drawing, video
-from agent.views.frame_info import FrameInfo
 
 _TILE, _GAP, _CAPTION, _COLUMNS = (320, 420), 12, 56, 4
 _EPSILON = 0.01  # or a young agent might never start its game
@@ -55,7 +55,7 @@ def record(
     )
     with ExitStack() as stack:
         stack.enter_context(devices.configured(threads=1))
-        agents = (policy.q_function(weights.load_network(age, "cpu")) for age in ages)
+        agents = (policy.of(weights.load_network(age, "cpu")) for age in ages)
         games = [LiveGame(stack, settings, info, asked.seed, agent) for agent in agents]
         film = stack.enter_context(video.recording(path, rate, asked.seconds))
         frames, shown, last = [game.step(RESTART) for game in games], 0, asked.seconds * rate

@@ -53,7 +53,7 @@ def plan_study(argv: list[str]) -> Study:
         axes = {key: str(value) for key, value in ready_made.items()} | axes
     as_json = config.validate(config.Command, {"json": axes.pop("json", False)}).as_json
     default_root = snapshots.RUNS / time.strftime("study-%Y%m%d-%H%M%S")
-    root = files.user_path(unquote(axes.pop("run", str(default_root))))
+    root = folder.named(unquote(axes.pop("run", ""))) or default_root
     if "resume" in axes:
         raise UserError("A sweep takes no resume=. Give the same sweep again, and it goes on.")
     if folder.holds_run(root):

@@ -13,10 +13,12 @@ from agent.checkpoint import build
 from agent.envs.emulator import IDLE, RESTART, TimeStep
 from agent.envs.spec import EnvInfo
 from agent.envs.vector import VectorEnv
+from agent.graphics.frame_info import FrameInfo
 from agent.learning import policy
+from agent.learning.actor import Actor
+from agent.networks.layers import evaluating
 from agent.networks.q_network import QNetwork
 from agent.training import watchdog
-from agent.views.frame_info import FrameInfo
 
 SIDE_BY_SIDE = 5  # episode i is always played on environment i % SIDE_BY_SIDE
 
@@ -80,16 +82,12 @@ class Evaluation:
         for episode in episodes[: self.keep_steps_of]:
             episode.steps = deque(maxlen=self.settings.eval.pool)
         spec, count = build.env_spec(self.settings, self.info), min(SIDE_BY_SIDE, self.episodes)
-        was_training = self.network.training
-        self.network.eval()
-        try:
-            with (
-                VectorEnv(spec, count, self.seed, self.workers, bool(self.viewer)) as envs,
-                watchdog.watching(envs, spec.name, lambda: self.interrupted() or self.overdue()),
-            ):
-                self._play(envs, episodes)
-        finally:
-            self.network.train(was_training)
+        with (
+            evaluating(self.network),
+            VectorEnv(spec, count, self.seed, self.workers, bool(self.viewer)) as envs,
+            watchdog.watching(envs, spec.name, lambda: self.interrupted() or self.overdue()),
+        ):
+            self._play(envs, episodes)
         return episodes
 
     def _play(self, envs: VectorEnv, episodes: list[Episode]) -> None:
@@ -101,9 +99,8 @@ class Evaluation:
             else whole.max_steps
         )
         cuts_at = game.max_steps if game.max_steps < full_length else None
-        stacker = build.stacker(self.settings, self.info, count)
+        actor = Actor(policy.of(self.network), build.stacker(self.settings, self.info, count))
         is_grey_screen = self.info.layout.planes == 1 and not self.info.layout.size
-        q_values = policy.q_function(self.network)
         randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
         numbers = list(range(count))  # the episode that each environment is at
         actions = np.full(count, RESTART)
@@ -112,9 +109,8 @@ class Evaluation:
             playing = [min(unfinished)] if self.viewer else unfinished
             envs.send(np.where([number in playing for number in numbers], actions, IDLE))
             steps = envs.collect()
-            stacker.add(steps.frame, actions, steps.reward, steps.first, steps.terminal)
-            stacks = stacker.current()
-            q = q_values(stacks)
+            actor.see(steps.frame, steps.first)
+            q, stacks = actor.q_values(), actor.stacks
             for number in playing:
                 env, episode = number % count, episodes[number]
                 step = TimeStep(*(column[env] for column in steps))

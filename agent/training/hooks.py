@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -11,26 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from agent import config
-from agent.checkpoint import build, metrics, snapshots, weights
-from agent.core import files
-from agent.core.errors import DamagedError, RunError
+from agent.checkpoint import build, metrics, snapshots
 from agent.core.state import State
 from agent.exchange.experience import Experience
 from agent.exchange.mirror import Mirror
 from agent.training import evaluation
 from agent.training.health import Health
+from agent.training.live_window import LiveWindow
 from agent.training.logger import Logger
-from agent.training.plan import Plan
+from agent.training.planning import Plan
 from agent.training.progress import Progress
+from agent.training.saving import Saver
 from agent.training.signals import StopSignals
 from agent.training.trainer import Trainer
-from agent.training.watcher import Watcher
 
 log = logging.getLogger(__name__)
 _EVALUATION_STREAM = 3
 _HELD_OUT_SAMPLE, _PRIORITY_SAMPLE = 256, 4096
-_FIRST_AGE = 512
 
 
 @dataclass
@@ -56,7 +52,7 @@ class Hooks:
     counters: HookCounters
     logger: Logger
     mirror: Mirror | None
-    watcher: Watcher | None
+    window: LiveWindow | None
     signals: StopSignals
     started: float  # on the monotonic clock
     evaluation_workers: int
@@ -68,7 +64,7 @@ class Hooks:
         self.progress = Progress(self.step, settings.limit, self._deadline)
         self._rate_since = (time.monotonic(), self.step)
         self._health = Health(settings, self.plan.info)
-        self._last_age = max((int(age.name) for age in snapshots.ages(self.folder)), default=None)
+        self._saver = Saver(self.plan, self.folder, self.origin, self.trainer, lambda: self.seconds)
 
     @property
     def step(self) -> int:
@@ -103,25 +99,24 @@ class Hooks:
         if self._due(settings.eval.every, counters.evaluated):
             self._evaluate(periodic=True, final=self.at_limit())
         if self._due(settings.snapshot.every, counters.saved):
-            self._require_folder()
+            self._saver.require_folder()
             self.save()
         if settings.snapshot.ages:
-            self._keep_age()
+            self._saver.keep_age()
         if self.mirror:
             with self.trainer.timing("sqlite"):
                 self.mirror.sync_if_due()
         return not (self.at_limit() or self.must_stop())
 
     def after_step(self, episodes: list[State]) -> None:
-        for episode in episodes:
-            self.logger.write("episode", self.step, episode)
+        self.logger.write("episode", self.step, *episodes)
         self.progress.show(self.step, self.trainer.recent_scores)
-        if self.watcher:
-            self.watcher.offer(self.trainer.learner.ema, self.step, episodes)
+        if self.window:
+            self.window.update(self.trainer.learner.ema, self.step, episodes)
 
     def finish(self, seconds_in: dict[str, float]) -> bool:
         """Save, and evaluate a run that used up its steps or minutes. True if it is finished."""
-        self._require_folder()
+        self._saver.require_folder()
         self.save()
         # What follows the last snapshot is cut by a resume, which so equals an unbroken run.
         if self.counters.logged < self.step:
@@ -147,17 +142,12 @@ class Hooks:
         counters = dataclasses.asdict(self.counters) | {"seconds": self.seconds}
         state = {"trainer": self.trainer.get_state(), "hooks": counters}
         with self.trainer.timing("saving"):
-            snapshots.save(target, self._manifest(), self._weights(), state, self.experience)
-            snapshots.prune(self.folder, self.settings.snapshot.keep)
+            self._saver.snapshot(target, state, self.experience)
         if self.mirror:
             self.mirror.sync(refresh=True)
 
     def _due(self, every: int, last: int) -> bool:
         return every > 0 and self.step // every > last // every
-
-    def _require_folder(self) -> None:
-        if not (self.folder / snapshots.RECORD).exists():
-            raise RunError(f"{self.folder} was renamed or deleted while the run was going.")
 
     def _log_progress(self) -> None:
         trainer, settings, memory = self.trainer, self.settings, self.experience.training
@@ -167,14 +157,12 @@ class Hooks:
         fields = trainer.take_means() | self._held_out()
         if len(priorities := priorities[~np.isnan(priorities)]):
             fields |= {"priority_mean": priorities.mean(), "priority_max": priorities.max()}
-        lr = trainer.learner.decayed_lr
+        lr = trainer.learner.lr_schedule(trainer.learner.lr)
         annealed = {"lr": lr, "gamma": memory.gamma, "n_step": memory.horizon}
-        fields |= {name: annealed[name] for name, plan in settings.schedule if plan.end is not None}
-        if settings.lr_decay.share < 1:
-            fields["lr"] = lr
+        fields |= {name: annealed[name] for name, plan in settings.schedule if plan.changes}
         fields |= {
-            "epsilon": trainer.scheduled(settings.epsilon),
-            "beta": trainer.scheduled(settings.beta),
+            "epsilon": trainer.epsilon,
+            "beta": trainer.beta,
             "updates": trainer.learner.updates,
             "rate": round((self.step - step_then) / max(now - then, 1e-9), 1),
             "seconds": round(self.seconds, 2),
@@ -198,7 +186,7 @@ class Hooks:
         games = evaluation.Evaluation(
             self.trainer.learner.ema,
             self.settings,
-            self.plan.info,
+            self._saver.info(),
             episodes=max(wanted, for_pool),
             seed=[self.settings.seed, _EVALUATION_STREAM, self.step],
             workers=self.evaluation_workers,
@@ -220,7 +208,7 @@ class Hooks:
         protocol = games.protocol() | {"episodes": wanted}
         result = {"mean": fmean(scores), "scores": scores, "protocol": protocol, **counts}
         if not metrics.was_cut(result):
-            self._keep_if_best(result)
+            self._saver.keep_if_best(result)
         caveats = evaluation.caveats(counts, wanted)
         text = f"mean {fmean(scores):.1f} of {wanted} games{f' ({caveats})' * bool(caveats)}"
         log.info("Evaluation at step %s: %s.", f"{self.step:,}", text)
@@ -244,42 +232,3 @@ class Hooks:
                     step.frame[None], [action], [step.reward], [step.first], [step.terminal], notes
                 )
             pool.end_games()
-
-    def _keep_if_best(self, result: State) -> None:
-        self._require_folder()
-        best = self.folder / snapshots.BEST
-        with suppress(DamagedError):  # none yet, or none worth keeping
-            held = snapshots.Snapshot.open(best).manifest["evaluation"]
-            if held["mean"] >= result["mean"] and not metrics.was_cut(held):
-                return
-        snapshots.save(best, self._manifest() | {"evaluation": result}, self._weights())
-
-    def _keep_age(self) -> None:
-        """The weights at the start and at each doubling of the steps, for `reel`."""
-        last = self._last_age
-        if last is not None and self.step.bit_length() <= max(last, _FIRST_AGE - 1).bit_length():
-            return
-        self._require_folder()
-        self._last_age = self.step
-        with suppress(OSError):  # a full disk is for the next snapshot to report
-            target = self.folder / snapshots.AGES / f"{self.step:09d}"
-            snapshots.save(target, self._manifest(), self._weights())
-            later = snapshots.ages(self.folder)[1:]
-            for age in later[: max(len(later) + 1 - self.settings.snapshot.ages, 0)]:
-                files.remove_folder(age)
-
-    def _weights(self) -> bytes:
-        return weights.to_bytes(self.trainer.learner.ema)
-
-    def _manifest(self) -> State:
-        return {
-            "env": self.plan.info.name,
-            "step": self.step,
-            "updates": self.trainer.learner.updates,
-            "episodes": self.trainer.counters.episodes,
-            "seconds": round(self.seconds, 2),
-            **self.origin,
-            "given": self.plan.overrides,
-            "config": config.values(self.settings),
-            "env_info": dataclasses.asdict(self.plan.info),
-        }

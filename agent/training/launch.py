@@ -1,14 +1,15 @@
 """Carry out a plan: put a run together, new or from a snapshot, and see it to its end."""
 
 import logging
-import shutil
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from agent import config
 from agent.checkpoint import build, folder, metrics, snapshots
@@ -16,15 +17,16 @@ from agent.checkpoint.sources import open_source
 from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import DivergedError, RunError
-from agent.envs import gym
+from agent.envs import gym, survey
 from agent.envs.vector import VectorEnv
 from agent.exchange import importer
 from agent.exchange.experience import Experience
 from agent.exchange.mirror import Mirror
+from agent.graphics import viewers
 from agent.training import watchdog
-from agent.training.plan import Plan, make_plan
+from agent.training.plan import make_plan
+from agent.training.planning import Plan
 from agent.training.signals import StopSignals
-from agent.views import viewers
 
 if TYPE_CHECKING:
     from agent.training.hooks import Hooks
@@ -144,26 +146,28 @@ def _assemble(
 ) -> "Hooks":
     settings = plan.settings
     cores = settings.cores or machine.usable_cores()
+    script = _survey(plan)
     # With few cores the device changes nothing here, so the workers can load while torch does.
     envs = _start_envs(plan, stack, cores, threads=1) if cores <= 2 else None
 
     from agent.learning import devices
     from agent.training import learner_setup
     from agent.training.hooks import HookCounters, Hooks
+    from agent.training.live_window import LiveWindow
     from agent.training.logger import Logger
     from agent.training.trainer import Trainer
-    from agent.training.watcher import Watcher
 
     device = learner_setup.choose_device(plan)
-    settings.threads = settings.threads or learner_setup.default_threads(settings, cores, device)
-    envs = envs or _start_envs(plan, stack, cores, settings.threads)
-    stack.enter_context(devices.configured(settings.threads))
+    threads = learner_setup.choose_threads(plan, cores, device)
+    envs = envs or _start_envs(plan, stack, cores, threads)
+    stack.enter_context(devices.configured(threads))
     learner = learner_setup.make(plan, device)
     run_id = folder.identity(home)
     if settings.memory.sqlite:
         Mirror.check(settings.memory.sqlite, run_id)
     experience = _experience(plan)
     trainer, counters = Trainer(settings, envs, experience.training, learner), HookCounters()
+    trainer.script = script
     if plan.resume:
         log.info("Resuming from %s.", plan.resume.folder)
         state = plan.resume.state()
@@ -180,15 +184,16 @@ def _assemble(
         for env in range(memory.envs):
             learner.rewards.observe(memory.column(env, memory.ticks).reward)
     step = trainer.counters.step
-    launch = folder.record_start(home, run_id, settings, plan.overrides, step, device.type)
+    facts = {"id": run_id, "given": plan.overrides, "history": plan.history}
+    launch = folder.record_start(home, settings, facts, step, device.type, threads)
     _take_over_history(plan, home)
     _announce(plan, home, launch)
     logger = stack.enter_context(closing(Logger(home, counters.metrics_bytes, step, callbacks)))
-    mirror = watcher = None
+    mirror = window = None
     if settings.memory.sqlite:
         mirror = stack.enter_context(closing(Mirror(settings.memory.sqlite, run_id, experience)))
     if settings.watch:
-        watcher = stack.enter_context(closing(Watcher(settings, plan.info, metrics.read(home))))
+        window = stack.enter_context(closing(LiveWindow(settings, plan.info, metrics.read(home))))
     return Hooks(
         plan=plan,
         folder=home,
@@ -198,7 +203,7 @@ def _assemble(
         counters=counters,
         logger=logger,
         mirror=mirror,
-        watcher=watcher,
+        window=window,
         signals=signals,
         started=started,
         evaluation_workers=0 if cores == 1 or not plan.info.has_screens else cores,
@@ -211,11 +216,24 @@ _NOT_REPLAYED = (
 )
 
 
+def _survey(plan: Plan) -> np.ndarray:
+    """Fit the plan's view, if it lacks one. Returns the actions that the run must then repeat."""
+    settings, info = plan.settings, plan.info
+    if settings.game.view == "resized" or info.layout.view or not info.shows_atari_screen:
+        return np.zeros(0, int)
+    steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
+    script = survey.actions(settings.seed, len(info.actions), steps)
+    spec, seed = build.env_spec(settings, info), [settings.seed, _ENV_STREAM, 0]
+    view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
+    plan.info = replace(info, layout=replace(info.layout, view=view))
+    return script
+
+
 def _start_envs(plan: Plan, stack: ExitStack, cores: int, threads: int) -> VectorEnv | None:
     settings = plan.settings
     if settings.updates:
         return None
-    spec = build.env_spec(settings, plan.info)
+    spec = build.env_spec(settings, plan.info, frozen=False)
     cheap_steps = not (plan.info.has_screens or gym.is_foreign(spec))
     workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - threads, 1)
     return stack.enter_context(
@@ -226,17 +244,17 @@ def _start_envs(plan: Plan, stack: ExitStack, cores: int, threads: int) -> Vecto
 def _take_over_history(plan: Plan, home: Path) -> None:
     if plan.resume and plan.in_place:
         snapshots.set_aside_after(home, plan.resume.step)
-    elif plan.resume and (origin := plan.resume.run_folder) and (origin / metrics.LINES).exists():
-        shutil.copyfile(origin / metrics.LINES, home / metrics.LINES)
+    elif plan.resume:
+        folder.take_over_history(home, plan.resume)
 
 
 def _announce(plan: Plan, home: Path, launch: dict[str, object]) -> None:
     settings = plan.settings
     log.info(
         f"Training on {settings.env} with recipe {settings.recipe} and seed {settings.seed}, "
-        f"on {launch['device']} with threads={settings.threads}, in {home}"
+        f"on {launch['device']} with threads={launch['threads']}, in {home}"
     )
-    log.info(plan.info.layout.summary())
+    log.info(plan.info.layout.summary(settings.game.height, settings.game.width))
     if plan.info.kind == "atari":
         text = "The id names the game only. Frame skip %d and sticky=%g come from the config."
         log.info(text, settings.game.skip, settings.sticky)

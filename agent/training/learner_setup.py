@@ -3,16 +3,17 @@
 import numpy as np
 import torch
 
-from agent import config
 from agent.checkpoint import build, weights
-from agent.core import machine
+from agent.core import machine, randomness
 from agent.core.errors import UserError
+from agent.envs import names
 from agent.learning import devices
 from agent.learning.learner import Learner, make_learner
 from agent.memory import Batch
-from agent.networks.motion.trunk import Motion
+from agent.networks.layers import evaluating
+from agent.networks.motion import Motion
 from agent.networks.q_network import QNetwork
-from agent.training.plan import Plan
+from agent.training.planning import Plan
 
 _TRIAL_BATCH = 4
 
@@ -35,8 +36,13 @@ def trial_update(plan: Plan, device: torch.device) -> np.ndarray:
         return np.concatenate([learner.update(batch).priorities for _ in range(2)])
 
 
-def default_threads(settings: config.Train, cores: int, device: torch.device) -> int:
+def choose_threads(plan: Plan, cores: int, device: torch.device) -> int:
     """The cores that are left go to the environments."""
+    settings = plan.settings
+    if settings.threads:
+        return settings.threads
+    if plan.resume and (before := plan.resume.manifest["launch"])["device"] == device.type:
+        return int(before["threads"])  # another count would round otherwise
     if device.type != "cpu" or settings.network.trunk in ("mlp", "board"):
         return 1
     if settings.network.trunk == "motion":  # its update costs about as much as its emulators
@@ -47,13 +53,16 @@ def default_threads(settings: config.Train, cores: int, device: torch.device) ->
 def make(plan: Plan, device: torch.device) -> Learner:
     settings = plan.settings
     torch.manual_seed(settings.seed)
+    randomness.seed_global(settings.seed)
     network = weights.make_network(settings, plan.info)
     if device.type == "cpu":
         _check_batch_fits(plan, network)
     if plan.init:
         weights.fill(network, plan.init.weights, plan.init.folder)
         for module in network.modules():
-            if isinstance(module, Motion) and plan.init.info.name != plan.info.name:
+            if isinstance(module, Motion) and not names.same_game(
+                plan.init.info.name, plan.info.name
+            ):
                 module.calibrated.fill_(False)  # another game has another background
     return make_learner(network, settings, device)
 
@@ -72,9 +81,9 @@ def _check_batch_fits(plan: Plan, network: QNetwork) -> None:
         with (
             devices.keeping_random_state(),
             torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
+            evaluating(network),
         ):
-            network.eval()(torch.from_numpy(stack))
-        network.train()
+            network(torch.from_numpy(stack))
     need, room = settings.batch_size * (2 * sum(kept) + 10 * stack.nbytes), machine.usable_ram()
     if need > max(room, 2**28):
         raise UserError(

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,12 +17,22 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from agent.checkpoint import metrics
 from agent.checkpoint.metrics import BOARD, LINES, Record
-from agent.envs.gym import keeping_global_random
 from agent.learning.devices import keeping_random_state
 
 log = logging.getLogger(__name__)
 Callback = Callable[[Record], object]
 _CURVE_GROUPS = {"episode": "episode", "progress": "train", "eval": "eval"}
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _outcome(record: Record) -> list[Any]:
+    return [record.get(name) for name in ("kind", "step", "scores", "protocol")]
 
 
 class Logger:
@@ -29,6 +41,7 @@ class Logger:
         self.told_to_stop = False
         self._run, self._callbacks = run, callbacks
         self._files: dict[str, IO[bytes]] = {}
+        self._kept_evaluations: list[list[Any]] = []
         with self._giving_up_on(LINES):
             self._files[LINES] = file = (run / LINES).open("a+b")
             self._cut_back(file, length, step)
@@ -44,7 +57,7 @@ class Logger:
                 self._draw(record)
 
     def _cut_back(self, file: IO[bytes], length: int, step: int) -> None:
-        """What came after the snapshot will be played again."""
+        """What came after the snapshot will be played again, but not an evaluation of its weights."""
         file.seek(0)
         kept = file.read(min(length, os.fstat(file.fileno()).st_size))
         if len(kept) < length or kept[-1:] not in (b"", b"\n"):
@@ -59,18 +72,27 @@ class Logger:
             file.write(kept[: kept.rfind(b"\n") + 1])
             file.flush()
         else:
+            evaluations = [line for line in file if metrics.is_evaluation_at(line, step)]
+            self._kept_evaluations = [_outcome(json.loads(line)) for line in evaluations]
             file.truncate(length)
+            file.write(b"".join(line.rstrip() + b"\n" for line in evaluations))
+            file.flush()
 
-    def write(self, kind: str, step: int, fields: dict[str, Any]) -> None:
-        line = json.dumps({"kind": kind, "step": step} | fields | {"kind": kind, "step": step})
-        with self._giving_up_on(LINES):
-            if file := self._files.get(LINES):
-                file.write(line.encode() + b"\n")
-                file.flush()
-        with self._giving_up_on(BOARD):
-            self._draw(json.loads(line))
-        for callback in self._callbacks:
-            with keeping_random_state(), keeping_global_random():
+    def write(self, kind: str, step: int, *records: Record) -> None:
+        """All are written before any callback runs, since a callback may raise."""
+        own = {"kind": kind, "step": step}
+        lines = [json.dumps(_finite(own | fields | own)) for fields in records]
+        for line in lines:
+            if _outcome(record := json.loads(line)) in self._kept_evaluations:
+                continue
+            with self._giving_up_on(LINES):
+                if file := self._files.get(LINES):
+                    file.write(line.encode() + b"\n")
+                    file.flush()
+            with self._giving_up_on(BOARD):
+                self._draw(record)
+        for line, callback in product(lines, self._callbacks):
+            with keeping_random_state():
                 answer = callback(json.loads(line))
             self.told_to_stop |= answer is False or answer is np.False_
 

@@ -14,10 +14,11 @@ from agent.checkpoint import build
 from agent.core.state import State
 from agent.envs.emulator import RESTART, TimeStep
 from agent.envs.vector import VectorEnv
+from agent.learning.actor import Actor, stateless
 from agent.learning.learner import Learner
 from agent.learning.policy import Explorer
 from agent.memory import Replay
-from agent.training import schedules
+from agent.training.schedules import Schedule
 
 _POLICY_STREAM = 2
 _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 4096, 8 << 20
@@ -51,7 +52,11 @@ class Trainer:
         self.seconds_in: dict[str, float] = defaultdict(float)
         random = np.random.default_rng([settings.seed, _POLICY_STREAM])
         self._explorer = Explorer(settings.envs, settings.epsilon.hold, random)
+        self._actor = Actor(stateless(learner.q_values), memory)
+        self._epsilon = Schedule(**settings.epsilon.model_dump(exclude={"hold"}))
+        self._beta = Schedule(**settings.beta.model_dump())
         self._actions: np.ndarray | None = None  # of a step that has begun, and may yet fail
+        self.script = np.zeros(0, int)  # the first environment's next actions, from the survey
         self._sums: dict[str, list[float]] = {}  # of each metric, with their count
 
     def run(self, hooks: Hooks) -> None:
@@ -60,18 +65,15 @@ class Trainer:
             if self._actions is None:
                 with self.timing("acting"):
                     self._actions = self._choose_actions()
+                    if len(self.script) and counters.playing:
+                        self._actions[0], self.script = self.script[0], self.script[1:]
                 self._earn_updates()
             if envs:
                 envs.send(self._actions)  # the workers step while this process learns
-            self._anneal(hooks)
+            self._anneal(hooks.budget_spent())
             while counters.updates_owed >= 1 - 1e-9 and len(memory):
-                with self.timing("sampling"):
-                    beta = self.scheduled(self.settings.beta)
-                    batch = memory.sample(self.settings.batch_size, beta, out=learner.batch)
                 with self.timing("update"):
-                    priorities, metrics = learner.update(batch)
-                with self.timing("sampling"):
-                    memory.update_priorities(batch.id, priorities)
+                    metrics = learner.learn(memory, self.beta)
                 counters.updates_owed -= 1
                 self._add_up(metrics)
             with self.timing("emulator"):
@@ -86,9 +88,9 @@ class Trainer:
         count, network = self.settings.envs, self.learner.online
         if not self.counters.playing:
             return np.full(count, RESTART)
-        epsilon = self.scheduled(self.settings.epsilon)
+        epsilon = self.epsilon
         if epsilon < 1 or network.masked:
-            return self._explorer.choose(self.learner.q_values(self.memory.current()), epsilon)
+            return self._explorer.choose(self._actor.q_values(), epsilon)
         if self._explorer.holds:
             return self._explorer.choose(np.zeros((count, network.actions)), epsilon)
         return self._explorer.random.integers(network.actions, size=count)
@@ -110,7 +112,7 @@ class Trainer:
         """Returns the episodes that ended."""
         clock = np.full(len(actions), self.counters.step)
         notes = np.array([clock, step.episode, step.score, step.lives]).T
-        self.memory.add(step.frame, actions, step.reward, step.first, step.terminal, notes)
+        self._actor.see(step.frame, step.first, actions, step.reward, step.terminal, notes)
         self.learner.rewards.observe(step.reward)
         self.counters.playing = True
         ended = [
@@ -127,18 +129,28 @@ class Trainer:
         since = self.counters.learning_since
         return 0 if since is None else self.counters.step - since
 
-    def scheduled(self, schedule: config.Schedule) -> float:
-        return schedules.value_at(schedule, self.steps_learning)
+    @property
+    def epsilon(self) -> float:
+        return self._epsilon(self.steps_learning)
 
-    def _anneal(self, hooks: Hooks) -> None:
-        settings, plans = self.settings, self.settings.schedule
-        now = (self.steps_learning, hooks.budget_spent())
-        if plans.lr.end is None:
-            self.learner.lr_share = schedules.share_left(settings.lr_decay, *now)
-        else:
-            self.learner.lr = schedules.annealed(settings.lr, plans.lr, *now)
-        self.memory.gamma = schedules.annealed(settings.gamma, plans.gamma, *now)
-        self.memory.horizon = round(schedules.annealed(settings.n_step, plans.n_step, *now))
+    @property
+    def beta(self) -> float:
+        return self._beta(self.steps_learning)
+
+    def _anneal(self, budget_spent: float) -> None:
+        settings, plans, step = self.settings, self.settings.schedule, self.steps_learning
+
+        def now(start: float, plan: config.Anneal, share: float = 1) -> float:
+            if not plan.changes:
+                return start
+            end = share * start if plan.end is None else plan.end
+            schedule = Schedule(start, end, plan.steps or 1, plan.shape)
+            return schedule(step if plan.steps else budget_spent)
+
+        self.learner.lr_schedule = lambda lr: now(lr, plans.lr, plans.lr.share)
+        self.memory.reward_unit = self.learner.rewards.smallest * settings.root_rewards
+        self.memory.gamma = now(settings.gamma, plans.gamma)
+        self.memory.horizon = round(now(settings.n_step, plans.n_step))
 
     def _add_up(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -164,6 +176,8 @@ class Trainer:
             "random": self._explorer.random.bit_generator.state,
             "held": np.stack([self._explorer.held, self._explorer.left]),
             "actions": self._actions,
+            "script": self.script,
+            "carry": self._actor.carry,
             "learner": self.learner.get_state(),
             "emulators": self.envs.get_state() if self.envs else [],
         }
@@ -173,8 +187,8 @@ class Trainer:
         self.counters, self._sums = Counters(**state["counters"]), state["sums"]
         self.recent_scores.extend(state["recent_scores"])
         self._explorer.random.bit_generator.state = state["random"]
-        if "held" in state:
-            self._explorer.held, self._explorer.left = state["held"]
-        self._actions = state.get("actions")
+        self._explorer.held, self._explorer.left = state["held"]
+        self._actions, self._actor.carry = state["actions"], state["carry"]
+        self.script = state["script"]
         self.learner.set_state(state["learner"])
         return self.envs.set_state(state["emulators"]) if self.envs else 0

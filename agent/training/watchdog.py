@@ -37,7 +37,7 @@ def watching(envs: VectorEnv, name: str, must_stop: Callable[[], bool]) -> Itera
                 )
                 log.warning(text, name, waited)
 
-    threading.Thread(target=watch, daemon=True).start()
+    (thread := threading.Thread(target=watch)).start()
     try:
         yield
     except RunError:
@@ -48,3 +48,4 @@ def watching(envs: VectorEnv, name: str, must_stop: Callable[[], bool]) -> Itera
         raise
     finally:
         done.set()
+        thread.join()  # a thread that frees tensors while the interpreter exits aborts the process

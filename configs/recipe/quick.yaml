@@ -5,16 +5,17 @@ steps: 1_000_000
 envs: 16
 warmup: 4000
 lr: 1e-3
-lr_decay: {share: 0.2}
+schedule: {lr: {share: 0.2, steps: 1_000_000}}
 batch_size: 64
 n_step: 3
 update_every: 16
 target_every: 50
 ema: 0.005
 log_every: 5000
-game: {height: 42, width: 40}  # whole ratios of the screen, which resize fastest
+sticky: 0.25
+game: {view: centred, height: 42, width: 42, stack: 2, max_pool: false}
 network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}
-loss: {kind: histogram, low: -26, high: 26, action_gap: 0.5, shift: 3}
+loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5}
 epsilon: {start: 1, end: 0.01, steps: 30_000}
 beta: {start: 0.4, end: 0.4}
 memory: {capacity: 500_000, sampler: proportional, alpha: 0.5}
@@ -24,6 +25,8 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   clip_rewards: false
   scale_rewards: true
   actor: ema
-  lr_decay: {share: 1}
+  sticky: 0
+  game: {view: resized, width: 40, stack: 4}  # whole ratios of most screens, which resize fastest
+  schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large
-  loss: {low: -100, high: 100, action_gap: 0}
+  loss: {atoms: 51, low: -100, high: 100, action_gap: 0, shift: 3}

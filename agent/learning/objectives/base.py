@@ -5,11 +5,11 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from agent import config
 from agent.learning import losses
-from agent.networks.q_network import QNetwork
+from agent.networks.q_network import QNetwork, Readout
 
 _FORBIDDEN = -1e9  # finite, so that a weight of zero cancels it
 
@@ -47,25 +47,15 @@ class LossOutput(NamedTuple):
     metrics: Mapping[str, Tensor | float] = MappingProxyType({})  # logged as their means
 
 
-class Objective(nn.Module):
-    """Subclass it: set `outputs`, and write `loss`. It is part of the network, and saved with it.
+class Objective(Readout):
+    """Subclass it: set `outputs`, and write `loss`.
 
     Keep to fixed shapes and read nothing back from the device, so that CUDA can replay a graph.
     """
 
-    outputs = 1  # numbers that the head gives for each action
-
     def __init__(self, settings: config.Loss) -> None:
         super().__init__()
         self.settings = settings
-
-    def embedding(self, features: int) -> nn.Module | None:
-        """A module between trunk and hidden layers, from features to (features, fractions)."""
-        return None
-
-    def expectation(self, outputs: Tensor) -> Tensor:
-        """Q-values, shaped (batch, action), from outputs shaped (batch, action, k)."""
-        return outputs.mean(-1)
 
     def loss(self, backup: Backup) -> LossOutput:
         raise NotImplementedError(f"{type(self).__name__} has no loss method")

@@ -1,12 +1,91 @@
 """HL-Gauss: regression as classification, over bins in symlog space (Farebrother et al. 2024)."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from agent import config
+from agent.core.jit import vectorized
 from agent.learning import losses
 from agent.learning.objectives.base import Backup, LossOutput
 from agent.learning.objectives.categorical import Categorical
+from agent.networks.compiled import chain
+from agent.networks.compiled.chain import Arrays
+
+f32 = np.float32
+
+
+@vectorized
+def _softmax_powers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row less its largest, and e to that power. The library's exp is not vectorised."""
+    lowered, powers = np.empty_like(logits), np.empty(logits.size, f32)
+    for row in range(len(logits)):
+        largest = logits[row, 0]
+        for atom in range(logits.shape[1]):
+            largest = max(largest, logits[row, atom])
+        for atom in range(logits.shape[1]):
+            lowered[row, atom] = logits[row, atom] - largest
+    flat = lowered.reshape(-1)
+    for at in range(len(flat)):  # a short series, and six squarings
+        y = max(flat[at], f32(-30)) * f32(1 / 64)
+        power = f32(1 / 720) + y * f32(1 / 5040)
+        for coefficient in (f32(1 / 120), f32(1 / 24), f32(1 / 6), f32(1 / 2), f32(1), f32(1)):
+            power = coefficient + y * power
+        for _ in range(6):
+            power *= power
+        powers[at] = power
+    return lowered, powers.reshape(logits.shape)
+
+
+@vectorized
+def _loss_and_gradient(
+    logits: np.ndarray, targets: np.ndarray, edges: np.ndarray, sigma_in_bins: float
+) -> tuple[np.ndarray, np.ndarray]:
+    (lowered, grad), atoms = _softmax_powers(logits), logits.shape[1]
+    loss, below = np.zeros(len(logits), f32), np.empty(atoms + 1, f32)
+    for row in range(len(logits)):
+        centre = math.copysign(math.log1p(abs(targets[row])), targets[row])
+        centre, total = min(max(centre, edges[0]), edges[-1]), grad[row].sum()
+        for edge in range(atoms + 1):
+            distance = (edges[edge] - centre) / (sigma_in_bins * (edges[1] - edges[0]) * 2**0.5)
+            below[edge] = math.erf(distance) if abs(distance) < 4 else math.copysign(1, distance)
+        loss[row] = math.log(total)
+        for atom in range(atoms):
+            wanted = (below[atom + 1] - below[atom]) / (below[atoms] - below[0])
+            loss[row] -= wanted * lowered[row, atom]
+            grad[row, atom] = grad[row, atom] / total - wanted
+    return loss, grad
+
+
+class _Loss(chain.Layer):
+    def __init__(self, edges: Tensor) -> None:
+        self._edges = edges
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return losses.cross_entropy(logits, losses.gaussian_histogram(targets, self._edges))
+
+    def run(self, given: Arrays, weights: Arrays) -> tuple[np.ndarray, object]:
+        return _loss_and_gradient(given[0], given[1], self._edges.numpy(), losses.SIGMA_IN_BINS)
+
+    def run_backward(
+        self, kept: np.ndarray, weights: Arrays, grad: np.ndarray
+    ) -> tuple[np.ndarray, Arrays]:
+        return kept * grad[:, None], ()
+
+
+@vectorized
+def _expectations(outputs: np.ndarray, support: np.ndarray) -> np.ndarray:
+    _, powers = _softmax_powers(outputs.reshape(-1, len(support)))
+    q = np.empty(len(powers), f32)
+    for row in range(len(powers)):
+        total = weighted = f32(0)
+        for atom in range(len(support)):
+            total += powers[row, atom]
+            weighted += powers[row, atom] * support[atom]
+        q[row] = weighted / total
+    return q.reshape(outputs.shape[:2])
 
 
 class Histogram(Categorical):
@@ -21,10 +100,15 @@ class Histogram(Categorical):
         centres = (self.edges[1:] + self.edges[:-1]) / 2
         self.support = centres.sign() * centres.abs().expm1()
 
+    def expectation(self, outputs: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not chain.can_compile(outputs):
+            return super().expectation(outputs)
+        logits = np.ascontiguousarray(outputs.numpy(force=True))
+        return torch.from_numpy(_expectations(logits, self.support.numpy()))
+
     def loss(self, backup: Backup) -> LossOutput:
-        spread = losses.gaussian_histogram(backup.target, self.edges)
         return LossOutput(
-            losses.cross_entropy(backup.predicted, spread),
+            chain.run([_Loss(self.edges)], backup.predicted, backup.target),
             priority=(backup.target - backup.q).abs(),
             metrics=self.range_metrics(backup),
         )

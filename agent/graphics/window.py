@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import pygame
 
-from agent.views.display import Display
-from agent.views.frame_info import FrameInfo
-from agent.views.picture import Picture
+from agent.graphics.display import Display
+from agent.graphics.frame_info import FrameInfo
+from agent.graphics.picture import Picture
 
 _SPEEDS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16)
 _FASTER = (pygame.K_UP, pygame.K_PLUS, pygame.K_EQUALS, pygame.K_KP_PLUS)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.core.errors import UserError
-from agent.views.frame_info import NO_DISPLAY, FrameInfo, Show
+from agent.graphics.frame_info import NO_DISPLAY, FrameInfo, Show
 
 if TYPE_CHECKING:
-    from agent.views.picture import Picture
+    from agent.graphics.picture import Picture
 
 
 def _on_desktop() -> bool:
@@ -37,15 +37,15 @@ def gather(
     stop: Callable[[], bool] = bool,
 ) -> Iterator[tuple[Callable[[FrameInfo], bool], "Picture"]]:
     """Yield a viewer, which returns False once the user has closed the window, and its picture."""
-    from agent.views.picture import Picture
-    from agent.views.window import Window
+    from agent.graphics.picture import Picture
+    from agent.graphics.window import Window
 
     picture = Picture(show)
     with ExitStack() as stack:
         window = stack.enter_context(closing(Window(picture, stop))) if watch else None
         recorder = None
         if video:
-            from agent.views.video import recording
+            from agent.graphics.video import recording
 
             recorder = stack.enter_context(recording(video, show.screens_per_second, seconds))
 

@@ -23,13 +23,12 @@ from agent.checkpoint import build, weights
 from agent.core.errors import RunError, UserError
 from agent.core.state import State, read_state, write_state
 from agent.envs import catalog
-from agent.envs.layout import Layout
 from agent.envs.spec import EnvInfo
+from agent.graphics import viewers
+from agent.graphics.frame_info import FrameInfo, Show
 from agent.learning import devices
 from agent.networks.q_network import QNetwork
 from agent.training.evaluation import Evaluation
-from agent.views import viewers
-from agent.views.frame_info import FrameInfo, Show
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NEWS = 2
@@ -38,7 +37,7 @@ _WATCH_STREAM = 5
 _LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)  # it lives on the run's pauses
 
 
-class Watcher:
+class LiveWindow:
     def __init__(self, settings: config.Train, info: EnvInfo, records: Iterable[State]) -> None:
         self._games = [
             (each["step"], each["score"]) for each in records if each["kind"] == "episode"
@@ -57,9 +56,10 @@ class Watcher:
         self._news: queue.SimpleQueue[State | None] = queue.SimpleQueue()
         self._news.put({"config": config.values(settings), "info": dataclasses.asdict(info)})
         self._due = 0.0
-        threading.Thread(target=self._deliver, daemon=True).start()
+        self._courier = threading.Thread(target=self._deliver)
+        self._courier.start()
 
-    def offer(self, network: QNetwork, step: int, episodes: list[State]) -> None:
+    def update(self, network: QNetwork, step: int, episodes: list[State]) -> None:
         self._games += [(step, episode["score"]) for episode in episodes]
         if time.monotonic() >= self._due and self._news.empty() and self._process.poll() is None:
             self._due = time.monotonic() + _SECONDS_BETWEEN_NEWS
@@ -74,6 +74,7 @@ class Watcher:
         self._news.put(None)
         self._process.kill()
         self._process.wait()
+        self._courier.join()
 
     def _deliver(self) -> None:
         with suppress(OSError), cast(IO[bytes], self._process.stdin) as pipe:
@@ -93,7 +94,7 @@ def _show_training() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     settings = config.validate(config.Train, setup["config"])
-    info = EnvInfo(**setup["info"] | {"layout": Layout.from_state(setup["info"]["layout"])})
+    info = EnvInfo.from_state(setup["info"])
     network = weights.make_network(settings, info)
     show = Show(info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info)))
     with devices.configured(1), viewers.gather(show, watch=True) as (view, picture):

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from agent.views import charts, tables
+from agent.graphics import charts, tables
 
 Study = dict[str, Any]  # as agent.study.summary makes it
 _STATISTICS = {"mean": "mean", "median": "median", "iqm": "IQM"}

@@ -1,25 +1,28 @@
 """Live objects to plain state and back, so that a user's parts are saved with no code of theirs."""
 
+import sys
 from collections import defaultdict, deque, namedtuple
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from agent.core.errors import UserError
+
+
+def _torch() -> Any:
+    """None in a process that has not imported it, and so holds no tensors."""
+    return sys.modules.get("torch")
 
 
 def capture(value: Any, name: str) -> Any:
     """A tree of JSON values and arrays. Raises TypeError for what it cannot hold."""
     if hasattr(value, "state_dict"):
         return {"$state": capture(value.state_dict(), name)}
-    if isinstance(value, Tensor):
+    if _torch() and isinstance(value, _torch().Tensor):
         return {"$tensor": value.detach().cpu().numpy()}
     if isinstance(value, np.random.Generator):
         return {"$generator": value.bit_generator.state}
-    if isinstance(value, torch.Generator):
+    if _torch() and isinstance(value, _torch().Generator):
         return {"$torch_generator": value.get_state().numpy()}
     if isinstance(value, dict):  # as pairs, since JSON's keys are text
         return {"$dict": [[capture(key, name), capture(each, name)] for key, each in value.items()]}
@@ -36,17 +39,17 @@ def capture(value: Any, name: str) -> Any:
     raise TypeError(f"{name} holds a {type(value).__name__}")
 
 
-def restore(live: Any, saved: Any, device: torch.device) -> Any:
+def restore(live: Any, saved: Any, device: Any = "cpu") -> Any:
     """The saved value. Where `live` is an object with state, it is filled in place."""
     if not isinstance(saved, dict):
         return saved
-    ((kind, content),) = saved.items()
+    torch, ((kind, content),) = _torch(), saved.items()
     if kind == "$state":
         if not hasattr(live, "load_state_dict"):
             raise UserError("A saved module or optimiser is missing. Make it in __init__.")
         live.load_state_dict(restore(None, content, device))
     elif kind == "$tensor":
-        if not (isinstance(live, Tensor) and live.shape == content.shape):
+        if not (isinstance(live, torch.Tensor) and live.shape == content.shape):
             return torch.from_numpy(content).to(device)
         live.detach().copy_(torch.from_numpy(content))
     elif kind == "$generator":
@@ -76,11 +79,3 @@ def restore(live: Any, saved: Any, device: torch.device) -> Any:
             return deque(items, live.maxlen)
         return tuple(items) if kind == "$tuple" else items
     return live
-
-
-def arrays_in(tree: Any) -> Iterator[np.ndarray]:
-    if isinstance(tree, np.ndarray):
-        yield tree
-    elif isinstance(tree, dict | list):
-        for each in tree.values() if isinstance(tree, dict) else tree:
-            yield from arrays_in(each)

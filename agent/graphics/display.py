@@ -6,7 +6,7 @@ import time
 import pygame
 
 from agent.core.errors import UserError
-from agent.views.frame_info import NO_DISPLAY
+from agent.graphics.frame_info import NO_DISPLAY
 
 
 class Display:

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pygame
 
-from agent.views.drawing import BACK, BAR, CARD, CHOSEN, HEAT, MUTED, TEXT, scaled, short, write
-from agent.views.frame_info import FrameInfo, Show
+from agent.graphics.drawing import BACK, BAR, CARD, CHOSEN, HEAT, MUTED, TEXT, scaled, short, write
+from agent.graphics.frame_info import FrameInfo, Show
 
 _MARGIN, _PANEL_WIDTH, _HEIGHT, _WIDEST_SCREEN = 20, 420, 630, 800
 _FOOTER_LINE = 26

@@ -1,16 +1,19 @@
 """Runs of floats as single values in compiled loops.
 
 Written as plain loops, short runs go through memory, with a check for overlap at every use. As
-LLVM vectors they stay in registers, on any processor. Offsets count floats from an array's start,
+LLVM vectors they stay in registers, on any processor. Offsets count entries from an array's start,
 and are not checked.
 """
 
 import functools
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
+
+from agent.core.jit import vectorized
 
 # The most floats that fit in half of the vector registers. Results do not depend on it.
 WIDE = 128 if binding.get_host_cpu_features().get("avx512f") else 64
@@ -32,9 +35,9 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, run, _vector(run))
 
 
-def _address(context: Any, builder: Any, kind: Any, run: _Run, array: Any, offset: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, run: Any, array: Any, offset: Any) -> Any:
     start = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [offset]), _vector(run).as_pointer())
+    return builder.bitcast(builder.gep(start, [offset]), run.as_pointer())
 
 
 @functools.cache
@@ -43,7 +46,23 @@ def loader(width: int) -> Any:
 
     def load(_: Any, array: Any, offset: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            return builder.load(_address(context, builder, array, _Run(width), *arguments), align=4)
+            run = _vector(_Run(width))
+            return builder.load(_address(context, builder, array, run, *arguments), align=4)
+
+        return _Run(width)(array, types.intp), emit
+
+    return intrinsic(load)
+
+
+@functools.cache
+def byte_loader(width: int) -> Any:
+    """(array, offset) -> `width` bytes as a run of floats."""
+
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            run = ir.VectorType(ir.IntType(8), width)
+            loaded = builder.load(_address(context, builder, array, run, *arguments), align=1)
+            return builder.uitofp(loaded, _vector(_Run(width)))
 
         return _Run(width)(array, types.intp), emit
 
@@ -52,7 +71,8 @@ def loader(width: int) -> Any:
 
 def _store(_: Any, array: Any, offset: Any, run: _Run) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, array, run, *arguments[:2]), align=4)
+        address = _address(context, builder, array, _vector(run), *arguments[:2])
+        builder.store(arguments[2], address, align=4)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, run), emit
@@ -77,15 +97,14 @@ def _add(_: Any, one: _Run, other: _Run) -> Any:
     return one(one, other), emit
 
 
-def _relu(_: Any, run: _Run) -> Any:
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        zeros = _vector(run)(None)
-        return builder.select(builder.fcmp_ordered("<", arguments[0], zeros), zeros, arguments[0])
-
-    return run(run), emit
-
-
 add: Any = intrinsic(_add)
-relu: Any = intrinsic(_relu)
 store: Any = intrinsic(_store)  # (array, offset, run)
 add_scaled: Any = intrinsic(_add_scaled)  # (total, scale, run) -> total + scale * run
+
+
+@vectorized
+def aligned_empty(count: int) -> np.ndarray:
+    """A run that straddles two cache lines takes twice as long to load."""
+    room = np.empty(count + 16, np.float32)
+    start = -(np.int64(room.ctypes.data) // 4) % 16
+    return room[start : start + count]

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
 from agent.core import files
+from agent.graphics import charts
 from agent.memory import Replay
 from agent.memory.samplers import Uniform
-from agent.views import charts
 
 _SURPRISES = 8
 Lines = list[dict[str, Any]]

@@ -9,11 +9,11 @@ from agent import config
 from agent.checkpoint import build, snapshots, trust
 from agent.core import files, machine
 from agent.core.errors import UserError
-from agent.envs import catalog, scores
+from agent.envs import catalog, names, scores
+from agent.graphics import viewers
+from agent.graphics.frame_info import Show
 from agent.training.launch import ONE_AT_A_TIME
 from agent.training.signals import StopSignals
-from agent.views import viewers
-from agent.views.frame_info import Show
 
 log = logging.getLogger(__name__)
 EVAL_STREAM = 4
@@ -38,12 +38,13 @@ def open_agent(asked: config.OpensAgent) -> snapshots.Snapshot:
     snapshot = snapshots.find(asked.checkpoint, "checkpoint")
     settings, info = snapshot.settings, snapshot.info
     env = catalog.canonical_name(asked.env) if asked.env else None
-    if env and env != info.name:
+    if env and not names.same_game(env, info.name):
         raise UserError(f"{snapshot.folder} is for another game: {info.name}, not {env}.")
     if asked.wrappers and asked.wrappers != settings.wrappers:
         raise UserError(f"{snapshot.folder} has other wrappers: [{','.join(settings.wrappers)}].")
     keys = (*trust.NETWORK, *trust.ENVIRONMENT)
-    trust.require_named(snapshot.folder, settings, keys, config.values(asked))
+    named = config.values(asked) | {"env": env and names.spelt_as(env, settings.env)}
+    trust.require_named(snapshot.folder, settings, keys, named)
     if build.probe(settings).actions != info.actions:
         raise UserError(f"{info.name} no longer has the actions {', '.join(info.actions)}.")
     return snapshot

@@ -1,0 +1,86 @@
+"""From the emulator's last two screens of a step to a frame."""
+
+import ale_py
+import cv2
+import numpy as np
+
+from agent.envs.layout import LUMA, shrink
+from agent.envs.spec import EnvSpec
+from agent.envs.view.data import KEYS, View, coarse
+
+
+class Grey:
+    """As in the DQN papers. Pooling shows sprites that are drawn only on every other frame."""
+
+    def __init__(self, ale: ale_py.ALEInterface, spec: EnvSpec) -> None:
+        self._ale, self._spec = ale, spec
+        self._last, self._earlier = np.zeros((2, *ale.getScreenDims()), np.uint8)
+        self._has_earlier = False
+
+    def keep_earlier(self) -> None:
+        if self._spec.max_pool:
+            self._ale.getScreenGrayscale(self._earlier)
+            self._has_earlier = True
+
+    def first_frame(self) -> np.ndarray:
+        return self.frame()
+
+    def frame(self) -> np.ndarray:
+        self._ale.getScreenGrayscale(self._last)
+        if self._has_earlier:
+            cv2.max(self._last, self._earlier, self._last)
+        self._has_earlier = False
+        return shrink(self._last, self._spec.height, self._spec.width)
+
+    def shows_earlier(self, last: np.ndarray, earlier: np.ndarray) -> np.ndarray | None:
+        """For RGB screens: where the frame takes the earlier one's pixel."""
+        return earlier @ LUMA > last @ LUMA if self._spec.max_pool else None
+
+
+class Palette:
+    """The emulator's screen is one byte a pixel. It gives no palette, so that is learned as it shows."""
+
+    def __init__(self, ale: ale_py.ALEInterface) -> None:
+        self._ale, self._unknown = ale, np.ones(KEYS, np.uint8)
+        self.colours = np.zeros(KEYS, np.int64)  # coarse
+
+    def screen(self) -> np.ndarray:
+        indices = self._ale.getScreen()
+        if cv2.countNonZero(cv2.LUT(indices, self._unknown)):
+            self.colours[indices], self._unknown[indices] = coarse(self._ale.getScreenRGB()), 0
+        return indices
+
+
+class Viewed:
+    def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
+        from agent.envs.view import lens  # numba is slow to import
+
+        self._view, self._lens, self._palette = view, lens.Lens(view), Palette(ale)
+        self._pooled = np.arange(KEYS, dtype=np.uint8)
+        self._pooled *= pools_all | np.isin(self._pooled, view.hidden)
+        self._pools = bool(self._pooled.any())
+        self._earlier: np.ndarray | None = None
+
+    def keep_earlier(self) -> None:
+        if self._pools:
+            self._earlier = cv2.LUT(self._keys(), self._pooled)
+
+    def first_frame(self) -> np.ndarray:
+        self._lens.reset()
+        return self.frame()
+
+    def frame(self) -> np.ndarray:
+        keys, earlier, self._earlier = self._keys(), self._earlier, None
+        return self._lens.frame(keys if earlier is None else cv2.max(keys, earlier))  # the rarer
+
+    def shows_earlier(self, last: np.ndarray, earlier: np.ndarray) -> np.ndarray | None:
+        keys = self._view.keys
+        return self._pooled[keys[coarse(earlier)]] > keys[coarse(last)] if self._pools else None
+
+    def _keys(self) -> np.ndarray:
+        return cv2.LUT(self._palette.screen(), self._view.keys[self._palette.colours])
+
+
+def screens_for(ale: ale_py.ALEInterface, spec: EnvSpec) -> Grey | Viewed:
+    view = spec.layout.view if spec.layout else None
+    return Viewed(ale, view, spec.max_pool) if view else Grey(ale, spec)

@@ -1,0 +1,91 @@
+"""A view as plain data, which a snapshot's manifest holds."""
+
+import base64
+import math
+import zlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from agent.core.state import State
+
+KEYS, KNOWN_KEYS = 256, 128  # a colour's key is its rank in the survey, or else a hash above those
+BAND = 6  # rows of the screen that share their evidence for the player
+BOX = (9, 6)  # about a player's size, in squares of 2x2 pixels
+LOOK_BACK = 2  # steps for which a player who is not seen is taken to stay
+
+
+def pack(table: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(table.astype(np.uint8).tobytes())).decode()
+
+
+def _unpack(text: str, *shape: int) -> np.ndarray:
+    content = zlib.decompressobj().decompress(base64.b64decode(text), math.prod(shape))
+    return np.frombuffer(content, np.uint8).reshape(shape).copy()
+
+
+def coarse(rgb: np.ndarray) -> np.ndarray:
+    """Five bits of each channel as one number, which still tells all of Atari's colours apart."""
+    levels = (rgb >> 3).astype(np.uint16)
+    return levels[..., 0] << 10 | levels[..., 1] << 5 | levels[..., 2]
+
+
+def key_table(colours: list[int]) -> np.ndarray:
+    """From each coarse colour to its key."""
+    table = (KNOWN_KEYS + np.arange(2**15) * 40503 % 65521 % (KEYS - KNOWN_KEYS)).astype(np.uint8)
+    table[colours] = np.arange(len(colours))
+    return table
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Finds the player as the box with the most evidence (histogram back-projection)."""
+
+    packed_background: str
+    packed_evidence: str
+    least: int  # a box with no more evidence than this is not the player
+    usual: list[int]  # the row and column that stand for a player who is not seen
+    follows: list[bool]  # whether the view moves with the player: down, and across
+
+
+@dataclass(frozen=True)
+class View:
+    screen: list[int]  # its height and width
+    colours: list[int]  # the coarse colours of the survey, commonest first
+    packed_codes: str
+    rows: list[int]  # the cells' borders, counted from the player on an axis that follows
+    columns: list[int]
+    locator: Locator | None = None
+    hidden: list[int] = field(default_factory=list)  # keys that a step's last screen may never show
+
+    @classmethod
+    def from_state(cls, state: State) -> "View":
+        return cls(**state | {"locator": state["locator"] and Locator(**state["locator"])})
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return key_table(self.colours)
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """For each key, its three levels in the view, and then its weight in a cell's mean."""
+        return _unpack(self.packed_codes, KEYS, 4)
+
+    @cached_property
+    def background(self) -> np.ndarray:
+        assert self.locator is not None
+        return _unpack(self.locator.packed_background, *self.screen)
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """By band of rows and key: how much a pixel off the background speaks for the player."""
+        assert self.locator is not None
+        return _unpack(self.locator.packed_evidence, math.ceil(self.screen[0] / BAND), KEYS)
+
+    def summary(self) -> str:
+        size = f"a colour view of {len(self.rows) - 1}x{len(self.columns) - 1} cells"
+        if self.locator is None:
+            return f"{size} of the whole screen, since it is not sure where the player is"
+        ways = zip(("up and down", "sideways"), self.locator.follows, strict=True)
+        return f"{size} that follows the player {', and '.join(way for way, on in ways if on)}"

@@ -1,0 +1,93 @@
+"""From a survey's screens to a view."""
+
+import itertools
+
+import cv2
+import numpy as np
+
+from agent.core.jit import vectorized
+from agent.envs.view.data import KEYS, KNOWN_KEYS, View, key_table, pack
+from agent.envs.view.player import find_player
+
+_HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
+_HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
+# By whether the view follows (down, across), and for each axis that does: the pixels that its
+# cells would span if all were as fine as at the player, and how far they do reach each way.
+_SPANS = {
+    (True, True): ((126, 80), (100, 70)),
+    (True, False): ((126, 170), None),
+    (False, True): (None, (80, 150)),
+    (False, False): (None, None),
+}
+
+
+def _borders(cells: int, side: int, span: tuple[int, int] | None) -> list[int]:
+    """No cell is narrower than a pixel."""
+    if span is None:
+        return [at * max(side, cells) // cells for at in range(cells + 1)]
+    half, place = max(span[0], cells) / 2, np.linspace(-1, 1, cells + 1)
+    borders = half * place + max(span[1] - half, 0) * place**3
+    return np.floor(borders + 0.501).astype(int).tolist()
+
+
+def _codes(counts: np.ndarray) -> np.ndarray:
+    """The commonest colour is black. Each next one is bright, and far from those before it."""
+    free = [each for each in itertools.product((0, 85, 170, 255), repeat=3) if max(each) == 255]
+    chosen = [(0, 0, 0), (0, 0, 255), (255, 0, 0), (0, 255, 0)]
+    while free := [each for each in free if each not in chosen]:
+        distances = np.square(np.array(free)[:, None] - chosen).sum(2).min(1)
+        chosen.append(free[distances.argmax()])
+    levels = [*chosen[:8], *itertools.islice(itertools.cycle(chosen[8:]), KEYS - 8)]
+    weights = np.ones(KEYS)
+    weights[: len(counts)] = np.sqrt(counts.max() / (counts + 1)) / 2
+    return np.column_stack([levels, weights.clip(1, _HEAVIEST)])
+
+
+@vectorized
+def _histograms(screens: np.ndarray) -> np.ndarray:
+    counts = np.zeros((len(screens), KEYS), np.int64)
+    for step in range(len(screens)):
+        for key in screens[step].reshape(-1):
+            counts[step, key] += 1
+    return counts
+
+
+def _hidden(last: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The colours that stay out of steps' last screens for seconds, while the game draws them.
+
+    An object that is drawn on every other frame does that, since a step has an even number.
+    """
+    lacking, drawn = (earlier > 0) & (last == 0), (earlier > 0) | (last > 0)
+    spans = [slice(at, at + _HIDDEN_STEPS) for at in range(0, len(last), _HIDDEN_STEPS)]
+    unseen = sum(lacking[span].sum(0) > _HIDDEN_SHARE * _HIDDEN_STEPS for span in spans)
+    present = sum(drawn[span].sum(0) > _HIDDEN_SHARE * _HIDDEN_STEPS for span in spans)
+    return np.flatnonzero(unseen > present / 10)
+
+
+def fit(
+    earlier: np.ndarray,
+    last: np.ndarray,
+    palette: np.ndarray,
+    actions: np.ndarray,
+    size: tuple[int, int],
+    centred: bool,
+) -> View:
+    """From each step's last two screens, which index the coarse colours of `palette`.
+
+    `last` is overwritten, since the screens are large.
+    """
+    before, after = _histograms(earlier), _histograms(last)
+    counts = np.bincount(palette, (before + after).sum(0))
+    colours = np.argsort(-counts, kind="stable")[
+        : min(np.count_nonzero(counts), KNOWN_KEYS)
+    ].tolist()
+    keys = key_table(colours)[palette]
+    hidden = sorted(set(keys[_hidden(after, before)].tolist()))
+    only_hidden = keys * np.isin(keys, hidden)
+    for step, screen in enumerate(last):
+        last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
+    locator = find_player(last, actions) if centred else None
+    spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
+    rows, columns = map(_borders, size, last.shape[1:], spans)
+    codes = pack(_codes(counts[colours]))
+    return View(list(last.shape[1:]), colours, codes, rows, columns, locator, hidden)

@@ -1,0 +1,118 @@
+"""Screens to frames through a view. It is whole-number arithmetic, so ONNX gives the same."""
+
+from collections import deque
+
+import numpy as np
+
+from agent.core.jit import vectorized
+from agent.envs.view.data import BAND, BOX, LOOK_BACK, View
+
+_TALL, _WIDE = BOX
+
+
+@vectorized
+def _to_keys(rgb: np.ndarray, table: np.ndarray) -> np.ndarray:
+    keys, levels = np.empty(rgb.shape[:2], np.uint8), rgb.reshape(-1, 3)
+    flat = keys.reshape(-1)
+    for at in range(len(flat)):
+        red, green, blue = levels[at, 0] >> 3, levels[at, 1] >> 3, levels[at, 2] >> 3
+        flat[at] = table[np.uint64(red << 10 | green << 5 | blue)]
+    return keys
+
+
+@vectorized
+def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tuple[int, ...]:
+    """The best box's centre of evidence as row and column, its evidence, and the screen's."""
+    height, width = keys.shape[0] // 2, keys.shape[1] // 2
+    sums = np.zeros((height + 1, width + 1), np.int32)  # of all that is above and to the left
+    for row in range(height):
+        weights, running = evidence[2 * row // BAND], np.int32(0)
+        for y in (2 * row, 2 * row + 1):
+            shown, still, differs = keys[y], background[y], np.uint8(0)
+            for x in range(2 * width):
+                differs |= shown[x] ^ still[x]
+            for x in range(2 * width if differs else 0):
+                sums[row + 1, np.uint64(x // 2 + 1)] += weights[shown[x]] * (shown[x] != still[x])
+        for column in range(1, width + 1):
+            running += sums[row + 1, column]
+            sums[row + 1, column] = running + sums[row, column]
+    peak, top, left = 0, 0, 0
+    for row in range(height - _TALL + 1):
+        upper, lower = sums[row], sums[row + _TALL]
+        for column in range(width - _WIDE + 1 if lower[width] - upper[width] > peak else 0):
+            box = lower[column + _WIDE] - lower[column] - upper[column + _WIDE] + upper[column]
+            if box > peak:
+                peak, top, left = box, row, column
+    down = across = 0
+    for y in range(2 * top, 2 * (top + _TALL)):
+        for x in range(2 * left, 2 * (left + _WIDE)):
+            weight = np.int64(evidence[y // BAND, keys[y, x]]) * (keys[y, x] != background[y, x])
+            down, across = down + weight * y, across + weight * x
+    return down // max(peak, 1), across // max(peak, 1), peak, np.int64(sums[height, width])
+
+
+@vectorized
+def _cell_means(
+    keys: np.ndarray, codes: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Three planes, one below the other. What is off the screen counts as code 0."""
+    height, width = len(rows) - 1, len(columns) - 1
+    # Two sums share each 64-bit number: the first two levels, and the third with the weight.
+    weight = codes[:, 3].astype(np.int64)
+    first, second = (
+        weight * (codes[:, 0] + (codes[:, 1].astype(np.int64) << 32)),
+        weight * codes[:, 2] + (weight - 1 << 32),
+    )
+    out, edges = np.empty((3 * height, width), np.uint8), columns.clip(0, keys.shape[1])
+    sums = np.zeros((keys.shape[1] + 1, 2), np.int64)
+    for row in range(height):
+        sums[:] = 0
+        for y in range(max(rows[row], 0), min(rows[row + 1], keys.shape[0])):
+            for x in range(np.uint64(edges[0]), np.uint64(edges[-1])):
+                sums[x, 0] += first[keys[y, x]]
+                sums[x, 1] += second[keys[y, x]]
+        for column in range(width):
+            one = other = 0
+            for x in range(np.uint64(edges[column]), np.uint64(edges[column + 1])):
+                one, other = one + sums[x, 0], other + sums[x, 1]
+            area = (rows[row + 1] - rows[row]) * (columns[column + 1] - columns[column])
+            total = np.uint32(max((other >> 32) + area, 1))
+            out[row, column] = np.uint32(one) // total
+            out[height + row, column] = np.uint32(one >> 32) // total
+            out[2 * height + row, column] = np.uint32(other) // total
+    return out
+
+
+class Lens:
+    """One environment's. It remembers where the player was in the last few steps."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._black = view, view.keys[0]
+        self._rows, self._columns = np.array(view.rows), np.array(view.columns)
+        self._places: deque[list[int] | None] = deque(maxlen=1 + LOOK_BACK)
+
+    def reset(self) -> None:
+        self._places.clear()
+
+    def frame_of_rgb(self, screen: np.ndarray) -> np.ndarray:
+        if screen.dtype != np.uint8:
+            raise ValueError(f"the screen holds {screen.dtype}, not bytes")
+        return self.frame(_to_keys(np.ascontiguousarray(screen), self._view.keys))
+
+    def frame(self, keys: np.ndarray) -> np.ndarray:
+        view, rows, columns = self._view, self._rows, self._columns
+        if (
+            list(keys.shape) != view.screen
+            or keys.shape[0] < 2 * _TALL
+            or keys.shape[1] < 2 * _WIDE
+        ):
+            raise ValueError(f"the screen has shape {keys.shape}, not {tuple(view.screen)}")
+        # To ONNX, a black screen stands for the time before an episode's first.
+        black = keys[0, 0] == self._black and (keys == self._black).all()
+        if locator := view.locator:
+            *found, peak, _ = locate(keys, view.background, view.evidence)
+            self._places.appendleft(found if peak > locator.least and not black else None)
+            row, column = next(filter(None, self._places), locator.usual)
+            rows, columns = rows + row * locator.follows[0], columns + column * locator.follows[1]
+        frame = _cell_means(keys, view.codes, rows, columns)
+        return 0 * frame if black else frame

@@ -1,0 +1,112 @@
+"""Finding what the actions move, from screens and actions alone."""
+
+import numpy as np
+
+from agent.core.jit import vectorized
+from agent.envs.view.data import BAND, KEYS, Locator, pack
+from agent.envs.view.lens import locate
+
+_REACH = 14  # pixels that a thing may move in a step
+_LEAST_SIGHTINGS = 100
+_MOST_EVIDENCE = 63
+_STEADY = 0.6  # of the time
+_JUMP, _LEAST_RANGE = 32, 10  # pixels
+
+
+@vectorized
+def _commonest(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's commonest key, and the share of the time that it has it."""
+    background, shares = np.empty(screens.shape[1:], np.uint8), np.empty(screens.shape[1:])
+    for y in range(len(background)):
+        counts = np.zeros((background.shape[1], KEYS), np.int32)
+        for step in range(0, len(screens), 5):
+            for x in range(background.shape[1]):
+                counts[x, screens[step, y, x]] += 1
+        for x in range(background.shape[1]):
+            background[y, x] = counts[x].argmax()
+            shares[y, x] = counts[x].max() / counts[x].sum()
+    return background, shares
+
+
+@vectorized
+def _flows(screens: np.ndarray, background: np.ndarray, keys: int) -> tuple[np.ndarray, np.ndarray]:
+    """By key, step and band: whether it shows off the background, and how it moved (down, right).
+
+    A pixel that is new is taken to have come from the nearest one that had its colour.
+    """
+    steps, height, width = screens.shape
+    bands = -(-height // BAND)
+    flow = np.zeros((keys, steps, bands, 2), np.int16)
+    shown = np.zeros((keys, steps, bands), np.bool_)
+    for step in range(1, steps):
+        now, before = screens[step], screens[step - 1]
+        for y in range(height):
+            for x in range(width):
+                key = now[y, x]
+                if key == background[y, x]:
+                    continue
+                shown[key, step, y // BAND] = True
+                for far in range(1, _REACH if before[y, x] != key else 0):
+                    above = y >= far and before[y - far, x] == key
+                    below = y + far < height and before[y + far, x] == key
+                    left = x >= far and before[y, x - far] == key
+                    right = x + far < width and before[y, x + far] == key
+                    if above != below or left != right:
+                        flow[key, step, y // BAND, 0] += np.int16(above) - np.int16(below)
+                        flow[key, step, y // BAND, 1] += np.int16(left) - np.int16(right)
+                        break
+    return shown, flow
+
+
+def _explained(moves: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """For each step, the mean move under its action, less the mean of all."""
+    counts = np.maximum(np.bincount(actions), 1)
+    means = np.stack([np.bincount(actions, axis) / counts for axis in moves.T], 1)
+    return means[actions] - moves.mean(0)
+
+
+def _agreement(
+    shown: np.ndarray, flow: np.ndarray, actions: np.ndarray, scenery: np.ndarray
+) -> np.ndarray:
+    """For each band, how well one colour's moves agree with the actions."""
+    ways, sightings, trust = np.sign(flow).astype(float), shown.sum(0), np.ones(shown.shape[1])
+    for _ in range(2):  # from the whole screen, and then from the bands that agreed
+        expected = _explained(np.sign(np.einsum("sba,b->sa", ways, trust)), actions)
+        agreed = np.einsum("sba,sa->b", ways, expected)
+        trust = np.maximum(agreed / (sightings + 30), 0)
+        trust /= trust.max() + 1e-9
+    # A band in which the colour was seldom seen leans on the others, unless it is scenery there:
+    # a score in the player's colour stands still in random play, and moves once the agent scores.
+    overall = max(agreed @ trust / (sightings @ trust + 200), 0)
+    return np.maximum(agreed + 30 * overall * (1 - scenery), 0) / (sightings + 30)
+
+
+def find_player(screens: np.ndarray, actions: np.ndarray) -> Locator | None:
+    """`screens` hold keys, and `actions` led to them. None unless it is sure: a wrong centre hurts."""
+    background, steadiness = _commonest(screens)
+    shown, flow = _flows(screens, background, int(screens.max()) + 1)
+    agreement, scenery = np.zeros((2, shown.shape[2], KEYS))
+    bands = np.arange(len(background))[:, None] // BAND
+    scenery[bands, np.where(steadiness >= _STEADY, background, KEYS - 1)] = 1
+    for key in np.flatnonzero(shown.any(2).sum(1) > _LEAST_SIGHTINGS):
+        agreement[:, key] = _agreement(shown[key], flow[key], actions, scenery[:, key])
+    shares = agreement / max(agreement.max(), 1e-9)
+    evidence = np.rint(_MOST_EVIDENCE * np.where(shares > 1 / 4, shares, 0) ** 2).astype(np.uint8)
+    # Where the player often stands, it may have been taken for background.
+    background[(steadiness < _STEADY) & (evidence[bands, background] > 0)] = KEYS - 1
+
+    found = np.array([locate(screen, background, evidence) for screen in screens])
+    places, peaks, totals = found[:, :2], found[:, 2], found[:, 3]
+    least = int(np.median(peaks[peaks > 0]) / 5) if peaks.any() else 0
+    seen = peaks > least
+    if (both := seen[1:] & seen[:-1]).sum() < max(_LEAST_SIGHTINGS, len(screens) / 5):
+        return None
+    moves = np.diff(places, axis=0)[both]
+    ways = np.sign(moves)
+    steered = _explained(ways, actions[1:][both]).var(0) / (ways.var(0) + 1e-3)
+    jumps, alone = (abs(moves).max(1) > _JUMP).mean(), np.median(peaks[seen] / totals[seen])
+    follows = places[seen].std(0) > _LEAST_RANGE
+    if not (steered.max() > 0.03 and jumps < 0.05 and alone > 1 / 3 and follows.any()):
+        return None
+    usual = np.median(places[seen], axis=0).astype(int).tolist()
+    return Locator(pack(background), pack(evidence), least, usual, follows.tolist())

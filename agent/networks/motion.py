@@ -1,0 +1,240 @@
+"""The `motion` trunk: what differs from the background, and then a list of layers."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from agent.core import plugins
+from agent.core.jit import vectorized
+from agent.networks.compiled import chain, simd
+from agent.networks.compiled.chain import Arrays, Layer
+from agent.networks.compiled.convolution import BAND, Cells, Convolution, Flatten, ToCells, ToMaps
+from agent.networks.layers import Own, evaluating
+
+RUN = 8  # pixels that are turned into floats at a time
+_load_pixels, _load = simd.byte_loader(RUN), simd.loader(RUN)
+_CLEAR_EFFECT = 4  # as an F statistic, which is near 1 by chance
+_CLEAR_LEAD = 3  # of one axis over the other
+
+
+def steered_axes(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """For (down, right): whether the actions move things along that axis and hardly the other.
+
+    The frames are distances from the background. Per axis, this is an analysis of variance of the
+    direction of the optical flow, by action.
+    """
+    _, group, counts = np.unique(actions, return_inverse=True, return_counts=True)
+    effects = np.zeros(2)
+    for axis in range(2):
+        slopes = np.roll(before, -1, 1 + axis) - np.roll(before, 1, 1 + axis)
+        flow = (slopes * after).sum((1, 2))
+        direction = np.sign(flow - np.median(flow))
+        between = (np.bincount(group, direction - direction.mean()) ** 2 / counts).sum()
+        effects[axis] = between / max((len(counts) - 1) * direction.var(), 1e-9)
+    return (effects > _CLEAR_EFFECT) & (effects > _CLEAR_LEAD * effects[::-1])
+
+
+@vectorized
+def _as_cells(
+    stacks: np.ndarray,
+    shifts: np.ndarray,
+    background: np.ndarray,
+    scale: np.float32,
+    padded: tuple[int, int],
+    side: int,
+) -> Cells:
+    """Only bands of `side` rows in which something differs are turned into floats.
+
+    Each row has margins of zeros, so that a shift only moves where its cells start.
+    """
+    batch, frames, height, width = stacks.shape
+    planes, margin = len(background), np.abs(shifts).max() + 1
+    older, line = frames - planes, padded[1] + 2 * margin
+    starts = np.zeros((batch, padded[0] // side, padded[1] // side), np.int64)
+    size = frames * side * line
+    values, first = np.empty(size * batch * starts.shape[1], np.float32), 0
+    zeros, still = _load(np.zeros(RUN, np.float32), 0), background.reshape(planes, -1)
+    differs, moved = np.empty(height * width, np.uint8), np.empty(line, np.uint8)
+    for sample in range(batch):
+        stack, differs[:] = stacks[sample].reshape(frames, -1), 0
+        for frame in range(frames):
+            shown, less = stack[frame], still[frame % planes]
+            for pixel in range(len(differs)):
+                differs[pixel] |= shown[pixel] ^ less[pixel]
+        for band in range(-(-height // side)):
+            top, rows = band * side * width, min(side, height - band * side)
+            pixels, found = differs[top : top + rows * width], np.uint8(0)
+            for pixel in range(len(pixels)):
+                found |= pixels[pixel]
+            if not found:
+                continue
+            values[first : first + size], moved[:] = 0, 0
+            for y in range(rows):
+                for x in range(width):
+                    moved[np.uint64(margin + x)] |= pixels[np.uint64(y * width + x)]
+            for column in range(starts.shape[2]):
+                left, found = margin + column * side - shifts[sample], np.uint8(0)
+                for x in range(side):
+                    found |= moved[np.uint64(left + x)]
+                starts[sample, band, column] = (first + left) * (found != 0)
+            for frame in range(frames):
+                shown = stack[frame]
+                less = stack[older + frame % planes] if frame < older else still[frame - older]
+                for y in range(rows):
+                    source, target = top + y * width, first + (frame * side + y) * line + margin
+                    for run in range(0, width, RUN):
+                        x = min(run, width - RUN)
+                        now, then = _load_pixels(shown, source + x), _load_pixels(less, source + x)
+                        change = simd.add_scaled(now, np.float32(-1), then)
+                        simd.store(values, target + x, simd.add_scaled(zeros, scale, change))
+            first += size
+    steps = np.empty((side, side, frames), np.int64)
+    for y, x, frame in np.ndindex(steps.shape):
+        steps[y, x, frame] = (frame * side + y) * line + x
+    return Cells(values, starts, steps.reshape(-1), side, True)
+
+
+class Motion(nn.Module, Layer):
+    """The newest frame less the background, and each older frame less the newest."""
+
+    background: Tensor
+    scale: Tensor
+    steered: Tensor
+    calibrated: Tensor
+    reads = torch.uint8
+
+    def __init__(
+        self, shape: tuple[int, ...], planes: int, padded: tuple[int, int], side: int
+    ) -> None:
+        """The maps go on as background up to `padded`. Its `Cells` have this `side`."""
+        super().__init__()
+        self.shape, self.planes, self.padded, self.side = tuple(shape), planes, padded, side
+        self.register_buffer(
+            "background", torch.zeros(planes * shape[1], shape[2], dtype=torch.uint8)
+        )
+        self.register_buffer("scale", torch.tensor(1 / 255))
+        self.register_buffer("steered", torch.zeros(2, dtype=torch.bool))
+        self.register_buffer("calibrated", torch.tensor(False))
+
+    def calibrate(self, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+        if self.calibrated:  # by the run that these weights came from
+            return
+        frames, later = (
+            each[:, -self.planes :].flatten(1, 2).cpu().numpy() for each in (stacks, next_stacks)
+        )
+        # A median, unlike a mean, equals most pixels exactly, and so makes the input sparse.
+        background = np.median(frames, axis=0).astype(np.uint8)
+        import os
+
+        if os.environ.get("BG") == "0":
+            background *= 0
+        before, after = (np.abs(each.astype(np.float32) - background) for each in (frames, later))
+        peak = float(before.max(axis=(1, 2)).mean())
+        self.background.copy_(torch.from_numpy(background))
+        self.scale.fill_(
+            float(os.environ.get("PEAK", 3)) / max(peak, 16)
+        )  # the floor guards against a warm-up that is still
+        self.steered.copy_(torch.from_numpy(steered_axes(before, actions.cpu().numpy(), after)))
+        self.calibrated.fill_(True)
+
+    def draw_shifts(self, count: int, most: int) -> Tensor:
+        """How far to move each stack sideways, which is not at all unless the actions steer so.
+
+        Vertical shifts slow learning, even where the actions steer that way.
+        """
+        shifts = torch.zeros(count, dtype=torch.int64, device=self.steered.device)
+        return shifts.random_(-most, most + 1) * self.steered[1] if most else shifts
+
+    def forward(self, stacks: Tensor, shifts: Tensor) -> Tensor:
+        older, newest = stacks[:, : -self.planes].float(), stacks[:, -self.planes :].float()
+        background = self.background.unflatten(0, (self.planes, -1))
+        repeated = newest.repeat(1, older.shape[1] // self.planes, 1, 1)
+        maps = torch.cat([older - repeated, newest - background], dim=1) * self.scale
+        (height, width), (rows, columns) = stacks.shape[2:], self.padded
+        sources = torch.arange(columns, device=maps.device) - shifts[:, None]
+        # Whatever comes from beyond either edge is read from one column of zeros.
+        sources = sources.where((sources >= 0) & (sources < width), width)[:, None, None]
+        maps = functional.pad(maps, (0, 1, 0, rows - height))
+        return maps.gather(3, sources.expand(-1, maps.shape[1], rows, -1))
+
+    def run(self, given: Arrays, weights: Arrays) -> tuple[Cells, object]:
+        stacks, background = np.ascontiguousarray(given[0]), self.background.numpy()
+        background = background.reshape(self.planes, -1, background.shape[1])
+        scale = self.scale.numpy()[()]
+        return _as_cells(stacks, given[1], background, scale, self.padded, self.side), None
+
+    def run_backward(self, kept: None, weights: Arrays, grad: np.ndarray) -> tuple[None, Arrays]:
+        return None, ()
+
+
+class Conv(NamedTuple):
+    """`conv(...)` in `network.trunk_layers`: a convolution and its ReLU."""
+
+    channels: int
+    kernel: int
+    stride: int = 1
+
+
+def _padded(side: int, convolutions: list[Conv]) -> int:
+    """Rounded up, as if the frame went on as background, so that no edge goes unseen."""
+    if not convolutions:
+        return side
+    first, *rest = convolutions
+    if side < first.kernel:
+        raise ValueError("the frame is too small for its kernels")
+    outputs = math.ceil((side - first.kernel) / first.stride) + 1
+    return (_padded(outputs, rest) - 1) * first.stride + first.kernel
+
+
+def _read_layer(text: str) -> Conv | nn.Module:
+    kind, keywords = plugins.find_call("network.trunk_layers", text, {"conv": Conv})
+    with plugins.making("network.trunk_layers", text):
+        if kind is Conv and not all(type(n) is int and 0 < n <= 4096 for n in keywords.values()):
+            raise ValueError("its sizes must be whole numbers from 1 to 4096")
+        return kind(**keywords) if kind is Conv else Own(kind(**keywords))
+
+
+class MotionTrunk(nn.Sequential):
+    def __init__(self, shape: tuple[int, ...], planes: int, layers: Sequence[str]) -> None:
+        wanted = [_read_layer(text) for text in layers]
+        leading: Any = list(takewhile(lambda each: isinstance(each, Conv), wanted))
+        side = math.gcd(leading[0].kernel, leading[0].stride) if leading else 1
+        motion = Motion(
+            shape, planes, (_padded(shape[1], leading), _padded(shape[2], leading)), side
+        )
+        motion.compiles = bool(leading) and leading[0].channels % BAND == 0 and shape[2] >= RUN
+        super().__init__(motion)
+        in_cells, maps = motion.compiles, torch.zeros(1, shape[0], *motion.padded)
+        for layer in wanted:
+            compiles = False
+            if isinstance(layer, Conv):
+                first, inputs = len(self) == 1, maps.shape[1]
+                compiles = (
+                    motion.compiles if first else not (inputs % BAND or layer.channels % BAND)
+                )
+                layer = Convolution(inputs, *layer, side if first else 1)
+                layer.compiles = compiles
+            if compiles != in_cells:
+                self.append(ToCells() if compiles else ToMaps())
+            self.append(layer)
+            with torch.no_grad(), evaluating(layer):
+                in_cells, maps = compiles, layer(maps)
+        self.extend([ToMaps()] * in_cells + [Flatten()] * (maps.ndim == 4))
+        self.ends_in_relu = bool(wanted) and isinstance(wanted[-1], Conv)
+
+    def calibrate(self, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
+        motion: Any = self[0]
+        shape = (-1, *motion.shape)
+        motion.calibrate(stacks.reshape(shape), actions, next_stacks.reshape(shape))
+
+    def forward(self, stacks: Tensor, shift: int = 0, then: Sequence[Any] = ()) -> Tensor:
+        """A frame's planes may lie one below the other. `then` follows in the same pass."""
+        motion: Any = self._modules["0"]
+        stacks = stacks.reshape(stacks.shape[0], *motion.shape)
+        return chain.run([*self, *then], stacks, motion.draw_shifts(len(stacks), shift))

@@ -1,1 +1,0 @@
-"""The `motion` trunk, and its compiled loops."""

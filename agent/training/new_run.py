@@ -1,0 +1,81 @@
+"""The plan of a new run."""
+
+from dataclasses import replace
+
+from agent import config
+from agent.checkpoint import build, folder, snapshots, sources, trust
+from agent.config import Role, composition
+from agent.config.keys import Values
+from agent.config.layers import Layer, Layers
+from agent.envs import catalog, names
+from agent.envs.spec import EnvInfo
+from agent.training import planning
+from agent.training.planning import Asked, Plan
+
+_DEFAULT_RECIPES = {"atari": "quick", "image": "quick", "board": "board", "vector": "vector"}
+
+
+def plan_new_run(asked: Asked) -> Plan:
+    chosen = Layers(asked.layers)
+    init = snapshots.find(chosen.get("init"), "init") if chosen.get("init") else None
+    inherited = config.with_role(init.values, Role.INHERITED) if init else {}
+    if init:
+        keys = (*trust.NETWORK, *trust.ENVIRONMENT)
+        trust.require_named(
+            init.folder, init.settings, keys, {n: chosen.get(n) for n in chosen.chosen}
+        )
+    # The environment decides the default recipe, so it is looked at first.
+    first = _environment([Layer("init", inherited), *asked.layers])
+    info = build.probe(first)
+    recipe = asked.base or inherited.get("recipe") or _DEFAULT_RECIPES[info.kind]
+    origin = sources.origin(chosen.get("memory.load")) if chosen.get("memory.load") else None
+    computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
+    computed["memory.load"] = origin and origin.address
+
+    layers = Layers(
+        [
+            Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind)),
+            Layer("your other keys", _implied(chosen, info, from_weights=bool(init))),
+            Layer("memory.load", origin.keys_for(info) if origin else {}),
+            Layer("init", inherited),
+            *asked.layers,
+            Layer("", computed),
+        ]
+    )
+    settings = layers.settings()
+    if init:
+        planning.refuse_changes(init, config.values(settings), Role.SHAPE)
+    info = planning.interface_for(init, settings) if init else build.probe(settings)
+    if origin and origin.view and settings.game.view != "resized" and not info.layout.view:
+        info = replace(info, layout=replace(info.layout, view=origin.view))
+    plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
+    if init and not names.same_game(init.info.name, info.name):
+        plan.warnings.append(f"these weights were trained on another game, {init.info.name}.")
+    return plan.checked(layers)
+
+
+def _environment(layers: list[Layer]) -> config.Train:
+    """Settings that are right for the environment. Other keys may still refer to the recipe's."""
+    resolved = [
+        each._replace(
+            values={n: v for n, v in each.values.items() if "${" not in str(v) or n == "env"}
+        )
+        if each.interpolates
+        else each
+        for each in layers
+    ]
+    settings = Layers(resolved).settings()
+    settings.env = catalog.canonical_name(settings.env)
+    return settings
+
+
+def _implied(chosen: Layers, info: EnvInfo, from_weights: bool) -> Values:
+    """What the user's choices mean for keys that they left to the recipe."""
+    implied = planning.schedule_implied(chosen)
+    if chosen.get("updates") or chosen.get("minutes"):
+        implied["steps"] = None
+    if {"loss.low", "loss.high"} & chosen.chosen and not from_weights:
+        implied["scale_rewards"] = False  # a range that the user fixed is in their own units
+    if info.kind == "atari" and not info.shows_atari_screen:
+        implied |= {"game.view": "resized", "game.stack": 4}
+    return implied

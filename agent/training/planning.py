@@ -1,0 +1,101 @@
+"""What planning a new run and planning a resume share."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from agent import config
+from agent.checkpoint import build, migrations, trust
+from agent.checkpoint.snapshots import Snapshot
+from agent.config import Role, composition, conflicts
+from agent.config.keys import Values
+from agent.config.layers import Layer, Layers
+from agent.config.yaml_files import read_yaml
+from agent.core import files
+from agent.core.errors import UserError
+from agent.core.state import State
+from agent.envs import catalog, names
+from agent.envs.spec import EnvInfo
+
+# Where a run's config.yaml says where that run was. Its repeat is another run.
+_WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite")
+
+
+class Asked(NamedTuple):
+    overrides: Values  # the keys as they were typed
+    base: str | None  # the shipped recipe that the user's choice builds on
+    layers: list[Layer]  # their recipe file, and then their keys
+
+
+@dataclass
+class Plan:
+    settings: config.Train
+    overrides: Values  # the keys that the user set, over all of the run's starts
+    info: EnvInfo
+    folder: Path | None  # None for a new one under ./checkpoints
+    resume: Snapshot | None = None
+    in_place: bool = False
+    init: Snapshot | None = None
+    history: list[State] = field(default_factory=list)  # what resumes changed, and when
+    warnings: list[str] = field(default_factory=list)
+
+    def checked(self, layers: Layers) -> "Plan":
+        conflicts.refuse(self.settings, self.info.kind, layers.chosen)
+        build.choose_store(self.settings, self.info)
+        self.warnings += conflicts.without_effect(self.settings, self.info.kind, layers.chosen)
+        if database := self.settings.memory.sqlite:  # so that a resume from elsewhere finds it
+            self.settings.memory.sqlite = str(files.user_path(database).resolve())
+        return self
+
+
+def typed(keys: Values) -> Values:
+    """The same keys, with their values as the schema reads them."""
+    settings = config.validate(config.Train, {"env": "not known yet"} | keys)
+    values = {name: value for name, value in config.values(settings).items() if name in keys}
+    return values | ({"env": catalog.canonical_name(settings.env)} if "env" in keys else {})
+
+
+def recipe_layer(overrides: Values) -> tuple[str | None, Layer]:
+    """The shipped recipe that `recipe=` names or builds on, and what the user's own file adds."""
+    name, config_dir = overrides.get("recipe"), overrides.get("config_dir")
+    if not (path := composition.recipe_file(name, config_dir)):
+        return name and composition.check_name("recipe", name), Layer("", {})
+    if not migrations.is_run_config(tree := read_yaml(path)):
+        base, values = composition.read_recipe(path, tree, config_dir)
+        return base, Layer(str(path), values, chosen=True, interpolates=True)
+    values = migrations.config_values(tree, tree)
+    values = {key: value for key, value in values.items() if key not in _WHEREABOUTS}
+    trust.require_named(
+        path, config.validate(config.Train, values | overrides), trust.ALL, overrides
+    )
+    return values.pop("recipe", None), Layer(str(path), values)
+
+
+def schedule_implied(chosen: Layers) -> Values:
+    """An end that the user gives the learning rate follows the budget, not the recipe's steps."""
+    return {"schedule.lr.steps": None} if "schedule.lr.end" in chosen.chosen else {}
+
+
+def refuse_changes(source: Snapshot, wanted: Values, least: Role) -> None:
+    for key, value in config.with_role(wanted, least).items():
+        if value != (saved := source.values.get(key)):
+            raise UserError(
+                f"{source.folder} has {key}={saved}, which cannot change to {value}. "
+                "Leave the key out, or start a new run."
+            )
+
+
+def interface_for(source: Snapshot, settings: config.Train) -> EnvInfo:
+    """The environment as the stored weights know it, if it is theirs. Another must look alike."""
+    old, new = source.info, build.probe(settings)
+    was, now = (build.blank_frame(settings, each).shape for each in (old, new))
+    read = [[(p.path, math.prod(p.shape)) for p in each.layout.parts] for each in (old, new)]
+    is_theirs = names.same_game(old.name, new.name) and read[0] == read[1]
+    if old.actions != new.actions or not (is_theirs or was == now):
+        raise UserError(
+            f"{source.folder} is for {old.name}, with frames of {was} and the actions "
+            f"{', '.join(old.actions)}. {new.name} has frames of {now} and the actions "
+            f"{', '.join(new.actions)}."
+        )
+    return old if is_theirs else new

@@ -1,0 +1,131 @@
+"""The compiled loops against plain PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from agent.learning import devices
+from agent.learning.learner import Learner
+from agent.memory import Batch
+from agent.networks.compiled import chain, head
+from agent.networks.compiled.linear import SparseLinear
+from agent.networks.motion import MotionTrunk
+from helpers import make_learner
+
+
+def with_gradients(out, *inputs):
+    return [out, *torch.autograd.grad((out * out.detach().sin()).sum(), inputs)]
+
+
+def conv(channels, kernel, stride):
+    return f"conv(channels={channels},kernel={kernel},stride={stride})"
+
+
+@settings(max_examples=40)
+@given(
+    layers=st.lists(
+        st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 4), st.integers(1, 2)),
+        min_size=1,
+        max_size=3,
+    ),
+    planes=st.sampled_from([1, 3]),
+    stack=st.integers(1, 3),
+    sides=st.tuples(st.integers(24, 31), st.integers(24, 43)),
+    density=st.sampled_from([0, 0.003, 1]),
+    shift=st.sampled_from([0, 7]),
+)
+def test_any_list_of_convolutions_equals_pytorchs(layers, planes, stack, sides, density, shift):
+    torch.manual_seed(0)
+    trunk = MotionTrunk((stack * planes, *sides), planes, [conv(*each) for each in layers])
+    motion, noise = trunk[0], torch.randint(256, (4, stack, planes, *sides), dtype=torch.uint8)
+    frames = torch.where(torch.rand(noise.shape) < density, noise, noise[0, 0])[1:]
+    motion.background.copy_(noise[0, 0].flatten(0, 1))
+    motion.steered.fill_(True)
+    shifts = motion.draw_shifts(3, shift)
+
+    newest = frames[:, -1:].double()
+    changes = torch.cat([frames[:, :-1] - newest, newest - noise[0, 0]], 1).flatten(1, 2) / 255
+    rows, columns = motion.padded
+    wide = functional.pad(changes, (7, 7 + columns - sides[1], 0, rows - sides[0]))
+    maps = torch.stack(
+        [each[..., 7 - by :][..., :columns] for each, by in zip(wide, shifts, strict=True)]
+    )
+    for layer in (each for each in trunk if isinstance(each, nn.Conv2d)):
+        maps = functional.conv2d(
+            maps, layer.weight.double(), layer.bias.double(), layer.stride
+        ).relu()
+    expected = with_gradients(maps.permute(0, 2, 3, 1).flatten(1).float(), *trunk.parameters())
+
+    for stacks in (frames.flatten(1, 2), frames.flatten(1, 2).float()):
+        found = with_gradients(chain.run(trunk, stacks, shifts), *trunk.parameters())
+        assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_torch_module_stands_between_compiled_layers():
+    torch.manual_seed(0)
+    own = ["torch.nn:MaxPool2d(kernel_size=2)", "torch.nn:GroupNorm(num_groups=2,num_channels=16)"]
+    trunk = MotionTrunk((2, 30, 30), 1, [conv(16, 6, 3), *own, conv(32, 2, 1)])
+    assert [each.compiles for each in trunk if isinstance(each, nn.Conv2d)] == [True, True]
+    stacks = torch.randint(256, (5, 2, 30, 30), dtype=torch.uint8)
+    maps = trunk[0](stacks, torch.zeros(5, dtype=torch.int64))
+    for layer in list(trunk)[1:]:
+        maps = layer(maps)
+    found, expected = (with_gradients(out, *trunk.parameters()) for out in (trunk(stacks), maps))
+    assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("outputs", [7, 51, 128, 306])
+@pytest.mark.parametrize(("batch", "inputs"), [(9, 40), (130, 250)])
+def test_the_layers_above_the_trunk_equal_pytorchs(outputs, batch, inputs):
+    torch.manual_seed(0)
+    layers = nn.ModuleList([head.ReLU(), SparseLinear(inputs, outputs), head.LayerNorm(outputs)])
+    nn.init.normal_(layers[2].weight)
+    before = torch.randn(batch, inputs, requires_grad=True)
+    plain = functional.linear(before.relu(), *layers[1].parameters())
+    plain = functional.layer_norm(plain, [outputs], *layers[2].parameters())
+    found, expected = (
+        with_gradients(out, before, *layers.parameters())
+        for out in (chain.run(layers, before), plain)
+    )
+    assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+class Empty(Learner):
+    pass
+
+
+def random_batch(random, size=50):
+    stacks = random.integers(256, size=(2, size, 4, 23, 31), dtype=np.uint8)
+    stacks *= random.random(stacks.shape) < 0.01
+    reward, discount, weight = random.random((3, size), np.float32)
+    action = random.integers(2, size=size)
+    return Batch(action, stacks[0], action, 300 * reward - 150, discount, stacks[1], weight)
+
+
+@pytest.mark.parametrize(
+    ("changes", "threads"),
+    [({}, 1), ({"ema": 0}, 3), ({"optimizer.clip": 0.1, "loss.double": True}, 1)],
+    ids=str,
+)
+def test_any_learner_takes_the_compiled_loops_and_learns_as_pytorch_does(
+    changes, threads, monkeypatch
+):
+    def learn():
+        learner = make_learner("quick", {"network.hidden": 48} | changes, (4, 23, 31), kind=Empty)
+        for network in (learner.online, learner.target):
+            network.trunk[0].steered.fill_(True)
+        random = np.random.default_rng(0)
+        results = [learner.update(random_batch(random)) for _ in range(3)]
+        gradients = [each.grad for each in learner.online.parameters()]
+        return [each.priorities for each in results], results[-1].metrics, gradients
+
+    with monkeypatch.context() as patch, devices.configured(threads):
+        patch.setattr(SparseLinear, "forward", None)
+        compiled = learn()
+    monkeypatch.setattr(chain, "can_compile", lambda *_: False)
+    assert_close(compiled, learn(), atol=1e-3, rtol=1e-3)
