@@ -13,7 +13,7 @@ HEAD = """\
 <!-- Written by scripts/make_keys_page.py. Edit agent/config/ instead. -->
 
 A [recipe](recipes.md) gives the keys of `train` their values, and `train env=GAME --cfg job` prints
-them. Keys marked † cannot change in a resume. `average` is another name for `ema`. A key that has
+them. Keys marked † cannot change in a resume. A key that has
 no effect under the chosen settings gets a warning.
 """
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -24,10 +25,11 @@ assert (sys.platform, platform.machine()) != ("darwin", "x86_64")
 assert sysconfig.get_platform() != "win-arm64"
 """
 FINDS = "from importlib.util import find_spec; assert all(map(find_spec, {}))"
+CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 CUDA_HINT = (
     "This machine has an NVIDIA driver, but this PyTorch has no CUDA. For a CUDA build, take the "
     f"command from pytorch.org/get-started and run it as: {PYTHON} -m pip install --force-reinstall"
-    " torch --index-url ..."
+    " torch --index-url ... Set-up leaves that build in place."
 )
 
 
@@ -55,21 +57,66 @@ def run(*command: object) -> None:
         sys.exit("Set-up failed, for the reason above. Run the command again once that is mended.")
 
 
+def make_venv() -> None:
+    python = choose_python()
+    if passes(python, "import ensurepip"):
+        run(*python, "-m", "venv", "--clear", VENV)
+    else:  # as on Colab and Debian
+        run(*python, "-m", "venv", "--clear", "--without-pip", VENV)
+        run(*python, "-m", "pip", "--python", PYTHON, "install", "-q", "pip")
+
+
+def pins(has_torch: bool) -> list[str]:
+    """A PyTorch that is there already may be the user's own build."""
+    unpinned = ["torch=="] * has_torch
+    if "0" < platform.mac_ver()[0] < "15":  # the pinned release has no wheel for it
+        unpinned.append("opencv-python-headless==")
+    return [pin for pin in PINS.read_text().splitlines() if not pin.startswith(tuple(unpinned))]
+
+
+def install_cpu_torch() -> None:
+    """PyPI's build for Linux brings 3 GB of CUDA packages. It serves only if this fails."""
+    pin = next(pin for pin in pins(has_torch=False) if pin.startswith("torch=="))
+    command = [str(PYTHON), "-m", "pip", "install", "-q", "--no-compile", "--no-deps", pin]
+    subprocess.run(
+        [*command, "--index-url", CPU_INDEX, "--retries", "1", "--timeout", "15"],
+        capture_output=True,
+    )
+
+
 def prepare(extra: str = "") -> None:
     stamps = [VENV / f".installed-{name}" for name in ("base", extra or "base")]
     inputs = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes() + PINS.read_bytes()
     wanted, python = hashlib.sha256(inputs).hexdigest().encode(), [str(PYTHON)]
-    installed = stamps[0].exists()
-    needed = ["pip", "agent", "torch", "ale_py"] if installed else ["pip"]
-    if not passes(python, HAS_WHEELS + FINDS.format(needed)):
-        run(*choose_python(), "-m", "venv", "--clear", VENV)
-    elif stamps[1].exists() and stamps[1].read_bytes() == wanted:
+    needed = ["agent", "torch", "ale_py"]
+    if not passes(python, HAS_WHEELS + FINDS.format(["pip"])):
+        make_venv()
+    elif (
+        stamps[1].exists()
+        and stamps[1].read_bytes() == wanted
+        and passes(python, FINDS.format(needed))
+    ):
         return
     print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr)
     # Compiling every module takes longer than installing it. Python caches those that it imports.
     bytecode = "--compile" if os.environ.get("PYTHONDONTWRITEBYTECODE") else "--no-compile"
     project = f"{ROOT}[{extra}]" if extra else ROOT
-    run(PYTHON, "-m", "pip", "install", "-q", bytecode, "--constraint", PINS, "--editable", project)
+    has_torch = FINDS.format(["torch"])
+    if sys.platform == "linux" and not (shutil.which("nvidia-smi") or passes(python, has_torch)):
+        install_cpu_torch()
+    (chosen := VENV / "constraints.txt").write_text("\n".join(pins(passes(python, has_torch))))
+    run(
+        PYTHON,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        bytecode,
+        "--constraint",
+        chosen,
+        "--editable",
+        project,
+    )
     for stamp in stamps:
         stamp.write_bytes(wanted)
     if shutil.which("nvidia-smi") and not passes(python, "import torch; assert torch.version.cuda"):

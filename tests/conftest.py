@@ -51,7 +51,7 @@ def refused(cli):
     def run(*words):
         outcome = cli(*words, status=2)
         assert not outcome.out
-        assert outcome.err.count("Error: ") >= 1
+        assert outcome.err.count("\nError: ") + outcome.err.startswith("Error: ") == 1
         assert "Traceback" not in outcome.err
         return outcome.err
 

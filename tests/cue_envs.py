@@ -21,6 +21,10 @@ def pixels(*shape, dtype=np.uint8):
 
 FORMS = {
     "place": (pixels(48, 48, 1), lambda cue: square((48, 48, 1), 255, left=11 * cue)),
+    "wide": (
+        pixels(32, 128),
+        lambda cue: np.random.default_rng(cue).integers(256, size=(32, 128), dtype=np.uint8),
+    ),
     "codes": (pixels(8, 8, 3), lambda cue: square((8, 8, 3), (9, 2, cue), side=1)),
     "dim": (
         pixels(48, 48, 1, dtype=np.float32),
@@ -84,4 +88,11 @@ class PayForTheFirstAction(gymnasium.Wrapper):
         return observation, reward + self._bonus * (action == 0), *rest
 
 
+class Steering(Cue):
+    """Like Gymnasium's CarRacing, it has a switch for discrete actions."""
+
+    action_space, continuous = spaces.Box(-1, 1, (1,)), True
+
+
 gymnasium.register("Cue-v0", Cue)
+gymnasium.register("Steering-v0", Steering)

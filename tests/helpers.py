@@ -24,6 +24,9 @@ SMALL = ("cores=1", "device=cpu", "batch_size=8", "warmup=100", "network.hidden=
 CARTPOLE = ("env=CartPole-v1", "envs=4", "memory.capacity=1000", *SMALL)
 ATARI = ("envs=2", "memory.capacity=300", "game.max_steps=120", *SMALL)
 PONG = ("env=Pong", *ATARI)
+KEYS = {"env": "CartPole-v1", "envs": 4, "cores": 1, "device": "cpu", "batch_size": 8}
+KEYS |= {"warmup": 100, "memory": {"capacity": 1000}, "network": {"hidden": 16}}
+KEYS |= {"eval": {"every": 0}}
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or file names")
 
 

@@ -1,4 +1,5 @@
 import importlib
+import random
 import signal
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from agent.memory import Replay
 from agent.parts import Learner
 from helpers import (
     CARTPOLE,
+    KEYS,
     ROOT,
     SMALL,
     assert_same_run,
@@ -25,10 +27,6 @@ from helpers import (
     start,
     weights,
 )
-
-KEYS = {"env": "CartPole-v1", "envs": 4, "cores": 1, "device": "cpu", "batch_size": 8}
-KEYS |= {"warmup": 100, "memory": {"capacity": 1000}, "network": {"hidden": 16}}
-KEYS |= {"eval": {"every": 0}}
 
 
 @pytest.fixture
@@ -138,6 +136,7 @@ def test_all_that_a_learner_keeps_is_resumed():
             self.lr *= 0.99
             self.counts[0][self.calls] += 1
             bonus = self.last.reward / self.calls if self.last else 0
+            bonus += np.random.random() + random.random()
             self.last = batch
             return super().loss(batch._replace(reward=batch.reward + bonus))
 
@@ -196,13 +195,13 @@ def test_schedules_follow_the_budget():
 @pytest.mark.parametrize(
     ("keys", "shares"),
     [
-        ({"lr_decay.steps": 1400}, [0.84, 0.61]),  # learning starts at step 120
-        ({"lr_decay.steps": 100}, [0.6, 0.2]),
-        ({"schedule.lr.end": 0.002}, [1, 1]),
+        ({"steps": 800}, [0.84, 0.61]),  # learning starts at step 120
+        ({"steps": 1200}, [0.84, 0.61, 0.38]),
+        ({"steps": 800, "schedule.lr.end": 0.002}, [1, 1]),
     ],
 )
-def test_the_decay_takes_its_steps_or_a_larger_budget_unless_lr_is_scheduled(keys, shares):
-    keys |= {"steps": 800, "lr": 0.002, "lr_decay.share": 0.2, "log_every": 400, "eval.every": 0}
+def test_a_decay_with_steps_of_its_own_ignores_the_budget(keys, shares):
+    keys |= {"lr": 0.002, "schedule.lr.share": 0.2, "schedule.lr.steps": 1400, "log_every": 400}
     run = agent.train(**KEYS, **keys)
     rates = [line["lr"] / 0.002 for line in lines(run.folder, "progress")]
     assert rates == pytest.approx(shares, abs=0.01)
@@ -213,7 +212,7 @@ def test_recipe_files_groups_and_folders_compose(cli):
         return yaml.safe_load(cli("train", *words, "--cfg", "job", as_json=False).out)
 
     Path("mine.yaml").write_text("recipe: Rainbow\nenvs: 3\nbatch_size: ${envs}\n")
-    mine = resolved("env=Pong", "recipe=mine.yaml", "envs=7", "optimizer=adamw", "average=0.1")
+    mine = resolved("env=Pong", "recipe=mine.yaml", "envs=7", "optimizer=adamw", "ema=0.1")
     assert (mine["batch_size"], mine["loss"]["kind"], mine["ema"]) == (7, "categorical", 0.1)
     assert mine["optimizer"]["weight_decay"] == 0.1
     Path("mine.yaml").write_text("defaults: [per, {override /loss: quantile}, _self_]")

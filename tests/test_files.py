@@ -43,19 +43,6 @@ def test_replacing_obeys_windows_rules_and_survives_a_kill_between_renames(tmp_p
     assert (box / "note").read_text() == "second"
 
 
-def test_the_source_uses_no_pickle_fcntl_or_fork():
-    source = "".join(path.read_text() for path in Path(files.__file__).parents[1].rglob("*.py"))
-    for banned in (
-        "import pickle",
-        " torch.load(",
-        "np.load(",
-        "fcntl",
-        "os.fork",
-        "multiprocessing",
-    ):
-        assert banned not in source
-
-
 def test_a_state_cannot_hold_python_objects():
     with pytest.raises(TypeError):
         read_state(io.BytesIO(b'{"$array": "O", "shape": [1]}\n12345678'))

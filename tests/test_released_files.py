@@ -4,12 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
 import agent
-from agent.memory import Replay
-from helpers import ROOT, doc_blocks, lines, weights
+from agent.memory import Replay, read_table
+from helpers import ROOT, lines, weights
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -36,12 +37,6 @@ def test_a_version_1_csv_equals_todays_export_of_its_run(cli):
     assert Path("today.csv").read_bytes() == (FIXTURES / "runs-v1/cartpole.csv").read_bytes()
 
 
-def test_the_first_releases_memory_example_still_runs():
-    names = {}
-    exec(doc_blocks("tests/fixtures/docs-v1/memory.md", "python")[0], names)
-    assert len(names["memory"]) > 900
-
-
 def test_version_2_files_open(cli):
     shutil.copytree(FIXTURES / "v2", "v2")
     assert cli("train", "resume=v2/snapshot", "steps=200", "run=on").out["step"] == 200
@@ -50,3 +45,28 @@ def test_version_2_files_open(cli):
     memory = Replay.load("v2/memory")
     batch = memory.get(memory.ids())
     assert batch.action.shape == (len(memory), 1) and batch.obs.shape == (len(memory), 1, 3)
+
+
+def test_a_version_2_atari_run_keeps_its_view_and_resumes_to_its_releases_weights(cli):
+    shutil.copytree(FIXTURES / "v2/breakout", "run")
+    assert len(cli("eval", "checkpoint=run/best", "episodes=1").out["scores"]) == 1
+    err = cli("train", "resume=run", "steps=500").err
+    assert "resized to 18x18" in err and "did not replay" not in err
+    expected = json.loads((FIXTURES / "v2/breakout-biases-at-500.json").read_text())
+    reached = safetensors.numpy.load(weights("run"))["value.bias"]
+    assert reached.tolist() == pytest.approx(expected, abs=2e-4)
+    assert cli("report", "runs=run").out["left_out"] == []
+
+
+@pytest.mark.parametrize("name", ["breakout", "breakout.sqlite"])
+def test_a_version_2_memory_of_grey_screens_starts_a_run_with_that_view(cli, name):
+    words = (f"memory.load={FIXTURES / 'v2' / name}", "updates=2", "eval.every=0")
+    outcome = cli("train", "env=Breakout", "memory.capacity=5k", *words)
+    assert outcome.out["updates"] == 2 and "resized to 18x18" in outcome.err
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.sqlite"])
+def test_version_1_tables_open(name):
+    memory = Replay(20, (4,), np.float32, stack=1)
+    assert read_table(memory, FIXTURES / "v2" / name) == 12
+    assert memory.get(memory.ids()).action.tolist() == [0, 1] * 6

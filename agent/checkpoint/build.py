@@ -56,7 +56,7 @@ def header(settings: config.Train, info: EnvInfo) -> Header:
     rules = {key: values[key] for key in (*_RULES, *_ATARI_RULES * (info.kind == "atari"))}
     rules |= {key: value for key, value in values.items() if key.startswith("env_kwargs.")}
     return Header(
-        info.name, info.actions, blank_frame(settings, info), rules, view and asdict(view)
+        info.name, info.actions, blank_frame(settings, info), rules, asdict(view) if view else None
     )
 
 

@@ -51,11 +51,12 @@ def config_values(stored: Values, typed: Values) -> Values:
     ):  # version 1 saw grey screens and no masks, and cut episodes
         if values.get("eval.patience") == _OLD_PATIENCE and "eval.patience" not in typed:
             values["eval.patience"] = 0
-        values = {
+        old: Values = {
             "recipe": "quick",
             "observation.colour": False,
             "observation.masks": False,
-        } | values
+        }
+        values = old | values
     share, steps = values.pop("lr_decay.share", 1), values.pop("lr_decay.steps", 1)
     if share < 1 and values.get("schedule.lr.end") is None:  # the budget stretched this decay
         steps = max(steps, values.get("updates") or values.get("steps") or 0)
@@ -87,10 +88,12 @@ def evaluation(record: State) -> State:
 
 
 def applied_protocol(protocol: State, env: str) -> State:
+    """Without settings that did not apply, and with 0 and 0.0 alike."""
     idle: State = {"patience": 0}
     if env not in GAMES:
         idle |= {"sticky": 0, "max_steps": config.Game().max_steps, "noops": protocol.get("noops")}
-    return {key: value for key, value in sorted(protocol.items()) if idle.get(key) != value}
+    applied = {key: value for key, value in sorted(protocol.items()) if idle.get(key) != value}
+    return applied | {key: float(applied[key]) for key in ("sticky", "epsilon") if key in applied}
 
 
 def manifest(stored: State) -> State:

@@ -2,61 +2,42 @@
 
 import importlib.util
 import json
-import math
 import warnings
 from pathlib import Path
+from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from agent import config
-from agent.checkpoint import weights
+from agent.checkpoint import build, onnx_screens, weights
 from agent.checkpoint.snapshots import Snapshot
 from agent.core import files
 from agent.core.errors import UserError, describe
-from agent.envs.layout import LUMA, Layout, Part
+from agent.envs import wrapper_state
+from agent.envs.atari_env import AtariEnv
+from agent.envs.layout import Framer, Layout
+from agent.learning import policy
+from agent.learning.actor import Actor
 from agent.networks.encoders import Encoders
 from agent.networks.q_network import QNetwork
 
 _OPSET = 17
-
-
-def _area_resize(inputs: int, outputs: int) -> Tensor:
-    """OpenCV's resize along one axis, as a matrix shaped (outputs, inputs)."""
-    identity = np.eye(inputs, dtype=np.float32)
-    return torch.from_numpy(cv2.resize(identity, (inputs, outputs), interpolation=cv2.INTER_AREA))
-
-
-class _Screen(nn.Module):
-    """`Part.as_planes`, for (batch, stack, *shape)."""
-
-    def __init__(self, part: Part, game: config.Game) -> None:
-        super().__init__()
-        self.part, self.luma = part, torch.from_numpy(LUMA).float()
-        self.rows = _area_resize(part.sides[0], game.height)
-        self.columns = _area_resize(part.sides[1], game.width).T
-
-    def forward(self, screens: Tensor) -> Tensor:
-        part, stack = self.part, int(screens.shape[1])
-        before, after = math.prod(part.shape[: part.axis]), math.prod(part.shape[part.axis + 2 :])
-        shown = screens.float().reshape(-1, stack, before, *part.sides, after)
-        cells = shown.permute(0, 1, 3, 4, 2, 5).flatten(4)
-        cells = cells.permute(0, 1, 4, 2, 3)  # ONNX Runtime is slow on a short last axis
-        if part.grey and cells.shape[2] > 1:
-            cells = (cells[:, :, :3] * self.luma[:, None, None]).sum(2, keepdim=True)
-        low, high = part.range
-        planes = ((cells - low) * (255 / (high - low))).round().clamp(0, 255)
-        return (self.rows @ planes @ self.columns).round().flatten(1, 2)
+_TRIAL_STEPS = 12
 
 
 class _Graph(nn.Module):
     def __init__(self, network: QNetwork, layout: Layout, game: config.Game) -> None:
         super().__init__()
         self.network, self.layout, self.stack = network, layout, game.stack
-        self.screen = _Screen(layout.parts[0], game) if layout.screens else None
+        self.screen: onnx_screens.Viewed | onnx_screens.Resized | None = None
+        if layout.view:
+            self.screen = onnx_screens.Viewed(layout.view)
+        elif layout.screens:
+            self.screen = onnx_screens.Resized(layout.parts[0], game)
+        self.steps = game.stack + (self.screen.look_back if self.screen else 0)
 
     def forward(self, observations: Tensor) -> Tensor:
         network, trunk = self.network, self.network.trunk
@@ -81,8 +62,55 @@ def _example(layout: Layout, stack: int) -> Tensor:
     return torch.zeros(2, stack, *shape)
 
 
+def _trial(snapshot: Snapshot, example: Tensor) -> np.ndarray:
+    """Observations in a row. They are made up, except on Atari, so that no one's code runs."""
+    info, random = snapshot.info, np.random.default_rng(0)
+    if info.shows_atari_screen:
+        env = AtariEnv(build.env_spec(snapshot.settings, info))
+        env.reset(seed=0)
+        actions = random.integers(len(env.get_action_meanings()), size=100).tolist()
+        screens = [env.step(action)[0] for action in actions]
+        return np.array(screens[-_TRIAL_STEPS:])
+    shape, dtype = (_TRIAL_STEPS, *example.shape[2:]), example.numpy().dtype
+    low, high = info.layout.parts[0].range if info.layout.screens else (0, 1)
+    return (low + (high - low) * random.integers(1, 256, size=shape) / 255).astype(dtype)
+
+
+def _check(path: Path, snapshot: Snapshot, example: Tensor) -> None:
+    import onnxruntime
+
+    settings, layout, steps = snapshot.settings, snapshot.info.layout, example.shape[1]
+    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    framer = Framer(layout, settings.game.height, settings.game.width)
+    network = weights.load_network(snapshot, "cpu")
+    actor = Actor(policy.of(network), build.stacker(settings, snapshot.info, 1))
+    observations, ours = _trial(snapshot, example), []
+    while len(observations) <= steps:
+        observations = np.concatenate([observations] * 2)
+    for at, each in enumerate(observations):
+        frame = framer.frame(each, None, at == 0) if layout.screens else each.ravel()
+        actor.see(frame[None], np.array([at == 0]))
+        ours.append(actor.q_values()[0])
+    stacks = np.array([observations[at - steps : at] for at in range(steps, len(ours) + 1)])
+    expected = np.array(ours[steps - 1 :])
+    try:
+        found = session.run(None, {session.get_inputs()[0].name: stacks})[0]
+    except Exception as error:
+        raise UserError(f"This network does not run as ONNX. {describe(error)}") from None
+    allowed = 0.03 * max(np.abs(expected).max(), float(network.reward_scale))  # pixels round apart
+    if not (gap := np.abs(found - expected).max()) <= allowed:
+        raise UserError(
+            f"As ONNX, this agent's Q-values would be off by {gap:.3g}, so nothing was written. "
+            "Use a .zip for it."
+        )
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist()
+
+
 def export(snapshot: Snapshot, path: Path) -> None:
-    if not importlib.util.find_spec("onnx"):
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise UserError('ONNX export needs an extra: pip install ".[onnx]", or scripts/setup onnx')
     import onnx
 
@@ -91,7 +119,7 @@ def export(snapshot: Snapshot, path: Path) -> None:
     for layer in [each for each in graph.modules() if parametrize.is_parametrized(each, "weight")]:
         parametrize.remove_parametrizations(layer, "weight")  # ONNX cannot hold a spectral norm
     name = "screens" if info.kind == "atari" else "observations"
-    example = _example(info.layout, settings.game.stack)
+    example = _example(info.layout, graph.steps)
     with files.whole_file(path) as scratch, warnings.catch_warnings(action="ignore"):
         try:
             torch.onnx.export(
@@ -109,5 +137,10 @@ def export(snapshot: Snapshot, path: Path) -> None:
         model = onnx.load(str(scratch), format="protobuf")
         model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(info.actions)
         about = {"format_version": "1", "env": info.name, "actions": json.dumps(info.actions)}
+        if info.statistics:
+            about["wrapper_statistics"] = json.dumps(
+                wrapper_state.unpack(info.statistics), default=_listed
+            )
         onnx.helper.set_model_props(model, about | {"wrappers": json.dumps(settings.wrappers)})
         onnx.save(model, str(scratch), format="protobuf")
+        _check(scratch, snapshot, example)

@@ -205,7 +205,8 @@ def _newest_good(folder: Path, text: str, key: str, whole: bool) -> Snapshot:
     if not candidates:
         if (folder / RECORD).exists():
             raise UserError(
-                f"{key}={text}: the run {folder} has saved no snapshot. Name another run, or start this one again."
+                f"{key}={text}: the run {folder} has saved no snapshot. "
+                "Name another run, or start this one again."
             )
         if not any((folder / name).exists() for name in (files.MANIFEST, WEIGHTS)):
             raise UserError(f"{key}={text} is neither a run nor a snapshot.")

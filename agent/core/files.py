@@ -38,17 +38,12 @@ def require_own(folder: Path, names: Iterable[str]) -> None:
     for path in (folder / name for name in names):
         if path.resolve() != folder.resolve() / path.name:
             raise UserError(
-                f"{path} is a link, and a run writes only inside its own folder. Put a copy in its place, or delete it."
+                f"{path} is a link, and a run writes only inside its own folder. "
+                "Put a copy in its place, or delete it."
             )
         if path.is_file() and path.stat().st_nlink > 1:  # its other name keeps what it has
             with whole_file(path) as scratch:
                 shutil.copyfile(path, scratch)
-
-
-def sqlite_uri(path: Path) -> str:
-    """For reading only. SQLite takes no host, so a UNC path's goes into the path."""
-    uri = path.resolve().as_uri()
-    return f"{uri if uri.startswith('file:///') else uri.replace('file:', 'file://', 1)}?mode=ro"
 
 
 def _sha256(path: Path) -> str:
@@ -147,11 +142,9 @@ def _read_manifest(
         version = int(manifest["format_version"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise DamagedError(f"{path} is damaged: it cannot be read.") from None
-    # A checksum that fits once one bit of the version is put back shows damage, not a new format.
-    repaired = (manifest | {"format_version": version ^ 1 << bit} for bit in range(4))
-    if version > newest_version and manifest.get("checksum") not in set(
-        map(_own_checksum, repaired)
-    ):
+    # A checksum that fits an earlier version's number shows damage to that number.
+    earlier = (manifest | {"format_version": known} for known in range(1, newest_version + 1))
+    if version > newest_version and manifest.get("checksum") not in {*map(_own_checksum, earlier)}:
         raise UserError(
             f"{folder} has a newer format (version {version}; this release "
             f"reads up to {newest_version}). Upgrade agent to open it."

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @functools.cache
 def _fingerprint(layer: str) -> str:
-    """Of a layer's compiled code. A loop takes its helpers and constants from its own layer only."""
+    """Of a layer's compiled code. A loop's helpers and constants are from its own layer."""
     paths = [*sorted((Path(__file__).parent.parent / layer).rglob("*.py")), Path(__file__)]
     sources = [text for path in paths if b"jit" in (text := path.read_bytes())]
     return hashlib.sha256(b"".join(sources)).hexdigest()

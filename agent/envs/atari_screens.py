@@ -38,7 +38,7 @@ class Grey:
 
 
 class Palette:
-    """The emulator's screen is one byte a pixel. It gives no palette, so that is learned as it shows."""
+    """ALE gives one byte a pixel but no palette, so each colour is learned when it first shows."""
 
     def __init__(self, ale: ale_py.ALEInterface) -> None:
         self._ale, self._unknown = ale, np.ones(KEYS, np.uint8)

@@ -8,7 +8,7 @@ the bytes of that vector.
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -118,7 +118,7 @@ class Layout:
     @classmethod
     def from_state(cls, state: State) -> "Layout":
         view = state["view"] and View.from_state(state["view"])
-        return cls(**state | {"parts": [Part(**part) for part in state["parts"]], "view": view})
+        return replace(cls(**state), parts=[Part(**part) for part in state["parts"]], view=view)
 
     @cached_property
     def screens(self) -> list[Part]:

@@ -1,6 +1,6 @@
 """How to make an environment, what it looks like to the agent, and what every one can do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -41,7 +41,7 @@ class EnvInfo:
 
     @classmethod
     def from_state(cls, state: State) -> "EnvInfo":
-        return cls(**state | {"layout": Layout.from_state(state["layout"])})
+        return replace(cls(**state), layout=Layout.from_state(state["layout"]))
 
     @property
     def has_screens(self) -> bool:

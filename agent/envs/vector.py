@@ -123,7 +123,7 @@ class VectorEnv:
         return step
 
     def statistics(self) -> str:
-        """What the first environment's wrappers have learned. If it failed, by its episode's start."""
+        """What the first environment's wrappers know. After a fault, as of its episode's start."""
         if not (self._has_wrappers and self._histories[0]["number"]):
             return self._statistics
         if self._answering:

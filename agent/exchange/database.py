@@ -1,7 +1,6 @@
 """Exporting a SQLite database, and reading one that its user may have edited."""
 
 import json
-import os
 import sqlite3
 import struct
 from collections.abc import Iterator
@@ -12,12 +11,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from agent.core import files
+from agent.core import files, sqlite_file
 from agent.core.errors import UserError
 from agent.exchange import schema
 from agent.exchange.experience import Experience, Header, check_size, fits_float32
 
-SUFFIXES = (".sqlite", ".sqlite3", ".db")
+SUFFIXES = sqlite_file.SUFFIXES
 LARGEST_FILE = 100 * 10**9
 _PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -62,17 +61,8 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"{path} cannot be read as a database of agent: {error}.") from None
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    # A database left in WAL mode needs new files beside it, unless it is known not to change.
-    frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
-    connection = sqlite3.connect(files.sqlite_uri(path) + "&immutable=1" * frozen, uri=True)
-    connection.execute("PRAGMA trusted_schema = OFF")
-    connection.execute("BEGIN")  # one view, even of a database that a run is writing
-    return connection
-
-
 def is_empty(path: Path) -> bool:
-    with _reading(path), closing(_connect(path)) as connection:
+    with _reading(path), closing(sqlite_file.connect(path)) as connection:
         return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
 
@@ -89,7 +79,7 @@ class Database:
         check_size(path, LARGEST_FILE)
         self.path = path
         with _reading(path):
-            self._connection = _connect(path)
+            self._connection = sqlite_file.connect(path)
         try:
             self._read_header()
         except UserError:

@@ -52,9 +52,9 @@ class Header:
             if there != here:
                 raise UserError(f"{name} has another {what}: {there}, where this run has {here}.")
         for key in sorted(self.rules | theirs.rules) if theirs.rules else ():
-            if (there := theirs.rules.get(key)) != (here := self.rules.get(key)):
+            if (then := theirs.rules.get(key)) != (now := self.rules.get(key)):
                 raise UserError(
-                    f"{name} was played with {key}={there}, where this run has {key}={here}."
+                    f"{name} was played with {key}={then}, where this run has {key}={now}."
                 )
         if self.view and theirs.view != self.view:
             raise UserError(f"{name} was seen through another view than this run's weights.")

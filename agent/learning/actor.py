@@ -35,7 +35,7 @@ class Actor:
         terminal: Any = False,
         notes: Any = 0.0,
     ) -> None:
-        """Each environment's new frame. What led to it matters only to a memory that is learned from."""
+        """Each environment's new frame. What led to it matters only for learning."""
         actions, reward, terminal = (
             np.full(len(frames), each) for each in (actions, reward, terminal)
         )

@@ -1,14 +1,16 @@
 """A Gymnasium vector wrapper that stores every step, in any autoreset mode."""
 
 import copy
+import functools
+import operator
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from agent.memory import checks, packing
 from agent.memory.replay import Replay
 
 
@@ -79,21 +81,23 @@ class Recorder(gymnasium.vector.VectorWrapper):
 
     def _batch(self, observations: Any, replaced: dict[int, Any] | None = None) -> Any:
         """In the space's own types, which not every environment keeps to."""
-        space = self.single_observation_space
-        if not replaced and isinstance(observations, np.ndarray):
-            return observations.astype(space.dtype, copy=False)
-        each = [
-            (replaced or {}).get(env, one)
-            for env, one in enumerate(iterate(self.observation_space, observations))
-        ]
-        out: Any = create_empty_array(space, self.num_envs)
-        return concatenate(space, each, out)
+        blanks, columns = self.memory.frame_blanks, []
+        for path, blank in packing.leaves(blanks):
+            column = np.asarray(functools.reduce(operator.getitem, path, observations))
+            if replaced:
+                finals = {
+                    env: functools.reduce(operator.getitem, path, replaced[env]) for env in replaced
+                }
+                column = np.array([finals.get(env, each) for env, each in enumerate(column)])
+            name = f"the observation{''.join(f'[{step!r}]' for step in path)}, by its space,"
+            columns.append(checks.cast(name, column, self.num_envs, blank))
+        return packing.mapped(blanks, iter(columns))
 
     def _from_info(self, name: str, info: dict[str, Any], ended: np.ndarray) -> np.ndarray:
         blank, final = self.memory.extras[name], info.get("final_info", {})
         if name not in info and name not in final and not self._restarts_next.all():
             raise ValueError(f"the extra field {name} is neither given to step nor in info")
-        values = np.array(info.get(name, [blank] * self.num_envs), blank.dtype)
+        values = np.array(info.get(name, [blank] * self.num_envs))
         if name in final:
-            values[ended] = final[name][ended]
+            values = np.where(ended.reshape(-1, *[1] * blank.ndim), final[name], values)
         return values

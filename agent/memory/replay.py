@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from agent.core import files
 from agent.core.state import State, load_state, save_state
 from agent.memory import batch as batches
-from agent.memory import checks, packing, rows, storage
+from agent.memory import checks, migrations, packing, rows, storage
 from agent.memory.batch import Batch, BatchWithExtras, Column
 from agent.memory.frames import STORES, FrameStore, copy_frames, copy_stack_pairs
 from agent.memory.packing import Packing
@@ -315,7 +315,9 @@ class Replay:
         manifest["settings"] |= {"frames": frames} if frames else {}
         memory = cls.__new__(cls)
         with (folder / "frames.zst").open("rb") as file:
-            memory._restore(manifest, load_state(folder / "state.zst"), file)
+            memory._restore(
+                manifest, migrations.state(load_state(folder / "state.zst"), manifest), file
+            )
         return memory
 
     def __getstate__(self) -> tuple[State, State, bytes]:
@@ -359,10 +361,7 @@ class Replay:
         Replay.__init__(self, **description["settings"], sampler=_SAMPLERS[name](**arguments))
         self._ring.set_state(state.pop("ring"))
         self._index.set_state(state.pop("sampler"))
-        self._random.bit_generator.state, self.horizon = (
-            state["random"],
-            state.get("horizon", self.n_step),
-        )
+        self._random.bit_generator.state, self.horizon = state["random"], state["horizon"]
         storage.load_frames(frames, self._store, self._ring, self.blank, description["chunk_ticks"])
 
     @staticmethod

@@ -223,7 +223,7 @@ class Ring:
         for name in self._COUNTERS:
             setattr(self, name, state[name])
         for name in self._ARRAYS:
-            getattr(self, name)[: self.used_slots] = state.get(name, 0)  # version 1 has no `packed`
-        if len(slots := state.get("final_slots", ())):
+            getattr(self, name)[: self.used_slots] = state[name]
+        if len(slots := state["final_slots"]):
             frames = state["finals"].reshape(len(slots), -1)
             self.finals = dict(zip(slots.tolist(), map(bytes, frames), strict=True))

@@ -5,6 +5,7 @@
 It draws the same random numbers as theirs, and so gives the same batches.
 """
 
+import inspect
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 import zstandard
 from gymnasium import spaces
 from stable_baselines3.common import buffers
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 from agent.memory.replay import Replay
@@ -85,7 +87,27 @@ class _Observations:
         return np.ascontiguousarray(np.moveaxis(leading, 1, self._axis))
 
 
+def _calling_model() -> Any:
+    """The algorithm that is making a buffer. It tells only its own buffers its `n_steps`."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), OffPolicyAlgorithm):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+class _Side:
+    """Stands for their array of observations, or of next ones."""
+
+    def __init__(self, buffer: "ReplayBuffer", side: int) -> None:
+        self._buffer, self._side = buffer, side
+
+    def __getitem__(self, chosen: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return self._buffer._pairs(chosen)[None][self._side]
+
+
 class ReplayBuffer(buffers.ReplayBuffer):
+    n_steps = 1
+
     def __init__(
         self,
         buffer_size: int,
@@ -96,8 +118,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         frames: str | None = None,
+        n_steps: int | None = None,
+        gamma: float | None = None,
     ) -> None:
-        """`frames` is "raw" or "compressed"; by default images are compressed."""
+        """`frames` is "raw" or "compressed"; by default images are compressed.
+
+        `n_steps` and `gamma` are by default those of the algorithm.
+        """
+        model = _calling_model()
+        self.n_steps = n_steps or getattr(model, "n_steps", 1)
+        self.gamma = getattr(model, "gamma", 0.99) if gamma is None else gamma
+        if self.n_steps > 1 and isinstance(observation_space, spaces.Dict):
+            raise ValueError("Stable-Baselines3 has no n-step returns for Dict observations")
         ticks = max(buffer_size // n_envs, 1)
         buffers.BaseBuffer.__init__(self, ticks, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False  # theirs drops a row, and ours has no need to
@@ -143,12 +175,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._tick += 1
         self.pos, self.full = self._tick % self.buffer_size, self._tick >= self.buffer_size
 
+    def _pairs(self, chosen: tuple[np.ndarray, np.ndarray]) -> dict[str | None, Any]:
+        ticks = self._tick - 1 - (self._tick - 1 - chosen[0]) % self.buffer_size
+        return {key: part.get(ticks * self.n_envs + chosen[1]) for key, part in self._parts.items()}
+
     def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
+        if self.n_steps > 1:  # their own sums, over our frames
+            theirs = object.__new__(buffers.NStepReplayBuffer)
+            vars(theirs).update(
+                vars(self), observations=_Side(self, 0), next_observations=_Side(self, 1)
+            )
+            return theirs._get_samples(batch_inds, env)
         chosen = batch_inds, np.random.randint(0, high=self.n_envs, size=(len(batch_inds),))
-        ticks = self._tick - 1 - (self._tick - 1 - batch_inds) % self.buffer_size
-        pairs = {
-            key: part.get(ticks * self.n_envs + chosen[1]) for key, part in self._parts.items()
-        }
+        pairs = self._pairs(chosen)
 
         def observations(side: int) -> Any:
             if None in pairs:

@@ -1,6 +1,5 @@
 """Any memory's steps as one SQLite or CSV table. docs/memory.md has the format."""
 
-import csv
 import json
 import os
 import sqlite3
@@ -12,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from agent.core import files
+from agent.core import delimited, files, sqlite_file
 from agent.memory import checks, packing
 from agent.memory.replay import Replay
 
 FORMAT_VERSION = 1
-LARGEST_FILE = 4 * 10**9
 _CHUNK = 256
-_TRUTH = {"true": "1", "false": "0"}
 
 
 def _fields(memory: Replay) -> dict[str, Any]:
@@ -37,7 +34,7 @@ def _named(tree: Any) -> dict[str, np.ndarray]:
 
 
 def _is_csv(path: Path) -> bool:
-    if path.suffix.lower() not in (".csv", ".sqlite", ".sqlite3", ".db"):
+    if path.suffix.lower() not in (".csv", *sqlite_file.SUFFIXES):
         raise ValueError(f"{path} must end in .csv or .sqlite")
     return path.suffix.lower() == ".csv"
 
@@ -48,23 +45,20 @@ def _csv_names(name: str, blank: np.ndarray) -> list[str]:
 
 def write_table(memory: Replay, path: str | os.PathLike[str]) -> int:
     """Write one line per step, each environment's in order. Returns their number."""
-    path, blanks, count = Path(path), _named(_fields(memory)), 0
-    as_csv = _is_csv(path)
-    with memory.lock, files.whole_file(path) as scratch:
+    path, blanks = Path(path), _named(_fields(memory))
+    with memory.lock:
         chunks = (_named(chunk).values() for chunk in memory.steps(_CHUNK))
         lines = (line for chunk in chunks for line in zip(*chunk, strict=True))
-        if as_csv:
-            with scratch.open("w", newline="", encoding="utf-8") as file:
-                writer = csv.writer(file, lineterminator="\n")
-                writer.writerow(["format_version", FORMAT_VERSION])
-                writer.writerow(
-                    each for name, blank in blanks.items() for each in _csv_names(name, blank)
-                )
-                for line in lines:
-                    writer.writerow(str(n) for cell in line for n in np.ravel(cell * np.uint8(1)))
-                    count += 1
-            return count
-        with closing(sqlite3.connect(scratch)) as connection, connection:
+        if _is_csv(path):
+            names = [each for name, blank in blanks.items() for each in _csv_names(name, blank)]
+            head: list[list[Any]] = [["format_version", FORMAT_VERSION], names]
+            rows = ([str(n) for c in line for n in np.ravel(c * np.uint8(1))] for line in lines)
+            return delimited.write(path, chain(head, rows)) - len(head)
+        with (
+            files.whole_file(path) as scratch,
+            closing(sqlite3.connect(scratch)) as connection,
+            connection,
+        ):
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             connection.execute(f"CREATE TABLE steps ({', '.join(map(_quoted, blanks))})")
             cells = ([_to_cell(cell) for cell in line] for line in lines)
@@ -95,7 +89,7 @@ def _require_known(version: int) -> None:
 
 
 def _sqlite_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[Any]]:
-    with closing(sqlite3.connect(files.sqlite_uri(path), uri=True)) as connection:
+    with closing(sqlite_file.connect(path)) as connection:
         _require_known(connection.execute("PRAGMA user_version").fetchone()[0])
         query = f"SELECT {', '.join(map(_quoted, blanks))} FROM steps ORDER BY rowid"
         for line in connection.execute(query):
@@ -103,29 +97,32 @@ def _sqlite_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[An
 
 
 def _csv_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[Any]]:
-    with path.open(encoding="utf-8-sig") as file:
-        for header in file:  # past any title
-            if header.lower().strip('" ').startswith("format_version"):
-                _require_known(int("".join(filter(str.isdigit, header)) or 1))
-            if "terminated" in header.lower() and "reward" in header.lower():
-                break
-        else:
-            raise ValueError("it has no line that names the columns")
-        lines = csv.reader(
-            chain([header], file), delimiter=max(",;\t|", key=header.count), skipinitialspace=True
-        )
-        places = {name.strip().lower(): at for at, name in enumerate(next(lines))}
-        wanted = [_csv_names(name.lower(), blank) for name, blank in blanks.items()]
-        if missing := [name for names in wanted for name in names if name not in places]:
-            raise ValueError(f"it has no column {missing[0]}")
-        for line in (line for line in lines if "".join(line).strip()):
-            cells = [cell.strip().lower().replace(",", ".") for cell in line]
-            yield [[_number(cells[places[name]]) for name in names] for names in wanted]
+    wanted = [_csv_names(name.lower(), blank) for name, blank in blanks.items()]
+    reader = delimited.Reader(path, delimited.LONGEST_LINE + 50 * sum(map(len, wanted)))
+    header: list[str] = []
 
+    def is_data(line: str) -> bool:
+        if header:
+            return True
+        if (line := line.lower()).strip('" ').startswith("format_version"):
+            _require_known(int("".join(filter(str.isdigit, line)) or 1))
+        if "terminated" in line and "reward" in line:
+            reader.separator = max(
+                delimited.SEPARATORS, key=lambda s: len(delimited.split(line, s))
+            )
+            header.extend(delimited.split(line, reader.separator))
+            places.update({name: at for at, name in enumerate(header)})
+            if missing := [name for name in chain(*wanted) if name not in places]:
+                raise ValueError(f"it has no column {missing[0]}")
+        return False
 
-def _number(text: str) -> float:
-    text = _TRUTH.get(text, text)
-    return int(text) if text.lstrip("-").isdigit() else float(text)
+    places: dict[str, int] = {}
+    for cells in reader.rows(is_data):
+        if len(cells) > len(header):
+            raise ValueError(f"the cell {cells[len(header)][:40]!r} is past the last column")
+        yield [reader.numbers(cells, [places[name] for name in names]) for names in wanted]
+    if not header:
+        raise ValueError("it has no line that names the columns")
 
 
 def _steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
@@ -139,9 +136,7 @@ def _steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
                 (checks.cast(n, np.reshape(cell, (1, *b.shape)), 1, b) for (n, b), cell in cells),
             )
             number += 1
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8. Save the file as CSV UTF-8") from None
-    except (ValueError, IndexError, csv.Error, sqlite3.Error) as error:
+    except (ValueError, IndexError, sqlite3.Error) as error:
         reason = "a cell is missing" if isinstance(error, IndexError) else error
         raise ValueError(f"{path}, step {number}: {reason}. Nothing was loaded") from None
 
@@ -151,7 +146,7 @@ def read_table(memory: Replay, path: str | os.PathLike[str]) -> int:
     path = Path(path)
     if memory.envs != 1:
         raise ValueError("a table is read into a memory with envs=1")
-    if path.stat().st_size > LARGEST_FILE:
+    if path.stat().st_size > delimited.LARGEST_FILE:
         raise ValueError(f"{path} is past the limit of 4 GB")
     count, last = sum(1 for _ in _steps(path, memory)), None  # checked before anything is added
     for step in _steps(path, memory):

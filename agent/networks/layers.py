@@ -36,9 +36,14 @@ class Own(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not self.training:
-            return super().forward(input)
+            return self._through(input)
         with evaluating(self):
-            return super().forward(input)
+            return self._through(input)
+
+    def _through(self, value: Tensor) -> Tensor:
+        for module in self:
+            value = module(value)
+        return value
 
 
 def _is_frozen_norm(module: nn.Module) -> bool:

@@ -166,7 +166,7 @@ class Motion(nn.Module, Layer):
     def run(self, given: Arrays, weights: Arrays) -> tuple[Cells, object]:
         stacks, background = np.ascontiguousarray(given[0]), self.background.numpy()
         background = background.reshape(self.planes, -1, background.shape[1])
-        scale = self.scale.numpy()[()]
+        scale = np.float32(self.scale.item())
         return _as_cells(stacks, given[1], background, scale, self.padded, self.side), None
 
     def run_backward(self, kept: None, weights: Arrays, grad: np.ndarray) -> tuple[None, Arrays]:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from agent import config
-from agent.checkpoint import folder, metrics
+from agent.checkpoint import folder, metrics, migrations, snapshots
 from agent.core.errors import UserError
-from agent.envs import scores
+from agent.envs import names, scores
 from agent.envs.atari import GAMES
 from agent.study import published, statistics
 
@@ -35,11 +35,17 @@ class _Run:
     evaluation: dict[str, Any]
     games: np.ndarray  # the step, minutes and score of each training game
     end: dict[str, Any]
+    history: list[dict[str, Any]]  # what resumes changed
 
     @property
     def configuration(self) -> dict[str, Any]:
         values = config.defining(config.values(self.settings))
         kept = {key: value for key, value in values.items() if not _NOT_COMPARED.fullmatch(key)}
+        for change in reversed(self.history):
+            earlier = {k: v for k, v in change["had"].items() if not _NOT_COMPARED.fullmatch(k)}
+            kept |= {
+                f"{key}(until step {change['until']})": value for key, value in earlier.items()
+            }
         if self.end.get("ended_by") == "minutes":
             return kept | {"minutes": self.end["minutes"]}
         return kept | {"steps": self.settings.limit}
@@ -56,18 +62,19 @@ def _read(path: Path, name: str) -> _Run:
             raise _LeftOutError("not evaluated at its end: it ran with eval.every=0")
         if settings.limit is not None and end["step"] >= settings.limit + settings.envs:
             raise _LeftOutError(f"trained past its limit, to step {end['step']:,}")
-        last = evaluations[-1] | {"protocol": _applied(evaluations[-1]["protocol"], settings)}
-        return _Run(name, settings, last, _training_games(records), end)
+        last = evaluations[-1] | {
+            "protocol": migrations.applied_protocol(evaluations[-1]["protocol"], settings.env)
+        }
+        return _Run(
+            name,
+            settings,
+            last,
+            _training_games(records),
+            end,
+            snapshots.read_record(path).get("history", []),
+        )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _LeftOutError(f"unreadable: {' '.join(str(error).split())}") from None
-
-
-def _applied(protocol: dict[str, Any], settings: config.Train) -> dict[str, Any]:
-    """The first release recorded every setting, whether it applied or not."""
-    idle: dict[str, Any] = {"patience": 0}
-    if settings.env not in GAMES:
-        idle |= {"sticky": 0, "max_steps": config.Game().max_steps, "noops": protocol.get("noops")}
-    return {key: value for key, value in sorted(protocol.items()) if idle.get(key) != value}
 
 
 def _training_games(records: list[metrics.Record]) -> np.ndarray:
@@ -82,6 +89,7 @@ def _training_games(records: list[metrics.Record]) -> np.ndarray:
 def summarise(root: Path) -> dict[str, Any]:
     groups: dict[str, list[_Run]] = defaultdict(list)
     left_out: list[dict[str, str]] = []
+    spellings: dict[str, None] = {}  # of each game, the first that was met
     if not (paths := folder.find_runs(root)):
         raise UserError(f"runs={root}: there is no run in that folder.")
     for path in paths:
@@ -90,6 +98,9 @@ def summarise(root: Path) -> dict[str, Any]:
             if failure := folder.failure(path):
                 raise _LeftOutError(f"failed: {failure}")
             run = _read(path, name)
+            known = (each for each in spellings if names.same_game(each, run.settings.env))
+            run.settings.env = next(known, run.settings.env)
+            spellings[run.settings.env] = None
             groups[json.dumps(run.configuration, sort_keys=True)].append(run)
         except _LeftOutError as reason:
             left_out.append({"run": name, "reason": str(reason)})
@@ -129,7 +140,7 @@ def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
 def _names(groups: list[list[_Run]]) -> list[str]:
     """The recipe, and the keys that set each configuration apart from others of that recipe."""
     configurations = [runs[0].configuration for runs in groups]
-    names = []
+    labels = []
     for mine in configurations:
         siblings = [other for other in configurations if other["recipe"] == mine["recipe"]]
         shown = [
@@ -137,8 +148,8 @@ def _names(groups: list[list[_Run]]) -> list[str]:
             for key in mine
             if key in ("steps", "minutes") or any(other.get(key) != mine[key] for other in siblings)
         ]
-        names.append(" ".join([str(mine["recipe"]), *(f"{key}={mine[key]}" for key in shown)]))
-    return names
+        labels.append(" ".join([str(mine["recipe"]), *(f"{key}={mine[key]}" for key in shown)]))
+    return labels
 
 
 def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
@@ -173,10 +184,7 @@ def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
 def _summarise_game(game: str, seeds: list[_Run]) -> dict[str, Any]:
     evaluations = [run.evaluation for run in seeds]
     means = [float(each["mean"]) for each in evaluations]
-    cut_short = sum(each.get("cut_short", 0) for each in evaluations)
-    cut = sum(
-        each.get("cut", each.get("cut_short", 0) * metrics.was_cut(each)) for each in evaluations
-    )
+    cut, met_limit = (sum(each[key] for each in evaluations) for key in ("cut", "met_limit"))
     return {
         "runs": len(means),
         "mean": fmean(means),
@@ -185,7 +193,7 @@ def _summarise_game(game: str, seeds: list[_Run]) -> dict[str, Any]:
         "human_normalized": scores.human_normalized(game, fmean(means)),
         "episodes": sum(len(each.get("scores", ())) for each in evaluations),
         "cut": cut,
-        "met_limit": cut_short - cut,
+        "met_limit": met_limit,
         "protocol": evaluations[0]["protocol"],
         "curve": _curve([run.games[[0, 2]] for run in seeds], "steps"),
         "curve_by_minutes": _curve([run.games[1:] for run in seeds], "minutes"),

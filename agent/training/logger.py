@@ -57,7 +57,7 @@ class Logger:
                 self._draw(record)
 
     def _cut_back(self, file: IO[bytes], length: int, step: int) -> None:
-        """What came after the snapshot will be played again, but not an evaluation of its weights."""
+        """What came after the snapshot is played again. Evaluations of its weights stand."""
         file.seek(0)
         kept = file.read(min(length, os.fstat(file.fileno()).st_size))
         if len(kept) < length or kept[-1:] not in (b"", b"\n"):

@@ -2,12 +2,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+from torch import nn
 
 import agent
-from agent.checkpoint import archive
+from agent.checkpoint import archive, build, snapshots
 from agent.envs.atari import AtariGame
-from agent.envs.spec import EnvSpec
 from helpers import ATARI, flip_byte
 
 
@@ -45,46 +46,74 @@ def test_a_zip_that_unpacks_past_the_limit_is_refused(refused, zipped, monkeypat
     assert "unpacks past the limit" in refused("eval", f"checkpoint={zipped}")
 
 
-def played(checkpoint, steps):
+def played(checkpoint, steps, **code):
     """Each step's observation and Q-values."""
-    player = agent.load(checkpoint)
+    player, random = agent.load(checkpoint, **code), np.random.default_rng(0)
     env = player.make_env()
     observation, _ = env.reset(seed=0)
     for _ in range(steps):
-        action = player.act(observation)
+        player.act(observation)
         yield observation, player.q_values()
-        observation = env.step(action)[0]
+        observation = env.step(int(random.integers(env.action_space.n)))[0]
 
 
-@pytest.mark.parametrize("recipe", ["pretrained", "btr", "vector"])
-def test_onnx_gives_the_players_q_values_from_raw_observations(cli, cartpole_run, recipe):
-    runtime = pytest.importorskip("onnxruntime")
-    checkpoint = {"pretrained": "pretrained/Pong", "vector": cartpole_run}.get(recipe, "run")
-    if checkpoint == "run":
-        cli("train", "env=Pong", f"recipe={recipe}", *ATARI, "steps=0", "run=run")
-    cli("export", f"checkpoint={checkpoint}", "to=agent.onnx")
-    session = runtime.InferenceSession("agent.onnx")
+WIDE = "env=cue_envs:Cue-v0 env_kwargs.form=wide game.height=42 game.width=40"
+AGENTS = {
+    "a plain view": "env=Pong",
+    "a view that follows": "env=MsPacman warmup=1500 memory.capacity=2k",
+    "the papers' grey": "env=Pong recipe=btr",
+    "a screen that grows one way and shrinks the other": WIDE,
+    "numbers": "env=CartPole-v1",
+}
+
+
+@pytest.mark.parametrize("case", AGENTS)
+def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
+    words = AGENTS[case].split()
+    err = cli("train", *ATARI, *words, "steps=0", "run=run").err
+    assert ("follows the player" in err) == ("follows" in case)
+    cli("export", "checkpoint=run", "to=agent.onnx")
+    session = onnxruntime.InferenceSession("agent.onnx")
     (given,), (output,) = session.get_inputs(), session.get_outputs()
-    assert given.name == ("observations" if recipe == "vector" else "screens")
-    observations, q = map(np.array, zip(*played(checkpoint, 8), strict=True))
+    assert given.name == ("observations" if "-v" in words[0] else "screens")
+    steps, stack = 90 if "follows" in case else 8, given.shape[1]
+    observations, q = map(np.array, zip(*played("run", steps, env=words[0][4:]), strict=True))
     assert (output.name, output.shape) == ("q", ["batch", q.shape[1]])
-    stack = given.shape[1]
-    stacks = np.array([observations[at - stack : at] for at in (6, 7, 8)])
-    np.testing.assert_allclose(session.run(None, {given.name: stacks})[0], q[5:], atol=0.03)
+    padded = np.concatenate([np.zeros_like(observations[: stack - 1]), observations])
+    found = [
+        session.run(None, {given.name: padded[None, at : at + stack]})[0][0] for at in range(steps)
+    ]
+    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 5e-3)
 
 
-def test_make_env_shows_the_player_just_what_training_saw(pong_run):
-    player = agent.load(pong_run)
-    env, game = player.make_env(), AtariGame(EnvSpec("Pong", height=42, width=40, noops=0), 0)
+def test_an_export_that_would_play_otherwise_is_not_written(refused):
+    class Moody(nn.Flatten):
+        def __init__(self, shape):
+            super().__init__()
+
+        def forward(self, stacks):
+            return super().forward(stacks) * (50 if stacks.any() else -50)  # tracing keeps one way
+
+    agent.train(env="CartPole-v1", steps=0, cores=1, network={"trunk": Moody}, eval={"every": 0})
+    assert "would be off by" in refused("export", "to=agent.onnx")
+    assert not list(Path().glob("*onnx*"))
+
+
+@pytest.mark.parametrize("game", ["Pong", "Asteroids"])
+def test_make_env_shows_the_player_just_what_training_saw(cli, game):
+    cli("train", f"env={game}", *ATARI, "warmup=300", "sticky=0", "steps=0", "run=run")
+    player, snapshot = agent.load("run"), snapshots.find("run", "checkpoint")
+    env, ours = player.make_env(), AtariGame(build.env_spec(snapshot.settings, snapshot.info), 0)
     env.reset(seed=0)
-    game.rewind(env.game.mark())
+    ours.rewind(env.game.mark())
     for action in np.random.default_rng(0).integers(6, size=60):
         player.act(env.step(action)[0])
-        np.testing.assert_array_equal(player._stacker.current()[0, -1], game.step(action)[0])
+        np.testing.assert_array_equal(player._actor.stacks[0, -1], ours.step(action)[0])
 
 
-def test_a_stock_environment_that_differs_from_training_is_named_once(pong_run):
-    player, screen = agent.load(pong_run), np.zeros((210, 160, 3), np.uint8)
-    with pytest.warns(UserWarning, match="make_env") as caught:
-        player.act(screen), player.act(screen)
-    assert len(caught) == 1
+@pytest.mark.parametrize(("game", "count"), [("Pong", 0), ("Asteroids", 1)])
+def test_act_speaks_only_where_the_stock_environment_hides_the_game(cli, recwarn, game, count):
+    cli("train", f"env={game}", *ATARI, "warmup=300", "game.max_steps=300", "steps=0", "run=run")
+    player, screen = agent.load("run"), np.zeros((210, 160, 3), np.uint8)
+    player.act(screen), player.act(screen)
+    assert sum("make_env" in str(each.message) for each in recwarn) == count

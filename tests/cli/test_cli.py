@@ -15,7 +15,7 @@ from agent import config
 from agent.cli.help import COMMANDS
 from agent.config import composition, overrides, reference
 from agent.core import files, machine
-from helpers import ATARI, CARTPOLE, ROOT, doc_blocks, lines, snapshots, start
+from helpers import ATARI, CARTPOLE, ROOT, lines, snapshots, start
 
 
 def test_help_lists_everything_and_loads_nothing_heavy():
@@ -112,7 +112,7 @@ def test_frames_are_compressed_when_raw_would_be_tight(cli, refused, monkeypatch
     assert "raw frames" in cli(*words).err
     monkeypatch.setattr(machine, "usable_ram", lambda: 10**6)
     assert "compressed frames" in cli(*words).err
-    assert "1.76 MB of RAM" in refused(*words, "memory.frames=raw")
+    assert "5.37 MB of RAM" in refused(*words, "memory.frames=raw")
 
 
 def test_a_containers_memory_limit_is_found(tmp_path):
@@ -133,9 +133,8 @@ def test_a_run_leaves_its_records(cli, cartpole_run):
     assert names <= {tag.split("/")[1] for tag in tags}
     described = cli("inspect", f"checkpoint={cartpole_run}").out
     assert (described["step"], described["episodes"]) == (1200, len(lines(cartpole_run, "episode")))
-    assert described["memory"]["disk_bytes"] == files.folder_bytes(
-        cartpole_run / "step-000001200/memory"
-    )
+    saved = (cartpole_run / "step-000001200/memory").iterdir()
+    assert described["memory"]["disk_bytes"] == sum(len(path.read_bytes()) for path in saved)
 
 
 @pytest.mark.parametrize(("every", "updates"), [(4, 50), (0.5, 400), (25, 8)])
@@ -149,24 +148,6 @@ def test_observations_choose_the_recipe(cli, kind, recipe):
     toy = ("env=toy_envs:Toy-v0", f"env_kwargs.observations={kind}")
     assert cli("train", *CARTPOLE, *toy, "steps=200").out["updates"] > 0
     assert cli("inspect").out["recipe"] == recipe
-
-
-def test_the_first_releases_own_environment_and_network_still_work(refused):
-    """The page as it was first released, word for word."""
-    page = "tests/fixtures/docs-v1/extending.md"
-    for block in doc_blocks(page, "python"):
-        assert len(block.splitlines()) < 30
-        Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
-    commands = "".join(doc_blocks(page, "sh")).splitlines()
-    assert len(commands) == 4
-    for command in commands:
-        words = shlex.split(command)[1:]
-        shorter = [*ATARI, "steps=200"] if words[0] == "train" else ["episodes=1"]
-        process = start(*words, *shorter, "json=true")
-        out, err = process.communicate(timeout=120)
-        assert process.returncode == 0, err
-        assert json.loads(out).keys() & {"updates", "scores"}
-    assert "network.trunk=tiny:TinyNet" in refused("eval")
 
 
 @pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"games"}))

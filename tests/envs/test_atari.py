@@ -142,7 +142,7 @@ def test_a_score_counter_that_wraps_is_no_loss():
     game, random = AtariGame(EnvSpec("Asterix"), seed=0), np.random.default_rng(0)
     game.reset(0)
     for address, digits in zip((94, 95, 96), (0x99, 0x99, 0x50), strict=True):
-        game._ale.setRAM(address, digits)
+        game.ale.setRAM(address, digits)
     assert game.step(0)[1] == 999_950
     while not (reward := game.step(int(random.integers(9)))[1]):
         pass

@@ -125,8 +125,7 @@ def test_a_render_in_floats_makes_a_normal_video(cli):
 
 
 def test_a_continuous_task_is_refused_with_its_own_switch(refused):
-    pytest.importorskip("Box2D")
-    assert "continuous=false" in refused("train", "env=CarRacing-v3")
+    assert "continuous=false" in refused("train", "env=cue_envs:Steering-v0")
 
 
 def test_a_missing_package_is_named_with_its_command(refused, monkeypatch):

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from agent.core import delimited
 from agent.core.errors import UserError
 from agent.exchange import csv_file
 from agent.exchange.experience import Header
@@ -70,6 +71,9 @@ def test_ordinary_ways_of_saving_read_the_same(form):
         (CLEAN + "1,2,0.5,0,0,3,4\n", "line 4: action 0.5"),
         (CLEAN + "1,2,0,0,3,3,4\n", "line 4: terminated is 3"),
         ("1.5;1,234;0;0;0;3;4\n", "line 1: numbers have both"),
+        ('1,2,0,0,0,3,4\n1,2,0,"1,500",0,3,4\n', "line 2: the cell '1,500' may mean 1500 or 1.5"),
+        ("1;2;0;1.500;0;3;4\n", "line 1: the cell '1.500' may mean 1500 or 1.5"),
+        (CLEAN + "1,2,0,1,500,0,3,4\n", "line 4: found 8 fields"),
         ("x,y,reward,action,done,a,b\n" + CLEAN, "line 1: action is column 4"),
         ("1," * 600_000, "line 1: it is longer than the limit"),
     ],
@@ -80,6 +84,10 @@ def test_a_faulty_line_is_named(text, message):
         read(text)
 
 
+def test_a_comma_before_three_digits_is_a_decimal_mark_where_other_cells_show_it():
+    assert read("1;2;0;1,500;0;3;4\n0,5;2;0;0;0;3;4\n")["reward"][1] == 1.5
+
+
 def test_utf16_gets_a_remedy():
     with pytest.raises(UserError, match="Save the file as CSV UTF-8"):
         read(CLEAN, "utf-16")
@@ -87,7 +95,7 @@ def test_utf16_gets_a_remedy():
 
 def test_a_file_past_the_limit_is_refused_unread(refused):
     with Path("huge.csv").open("wb") as file:
-        file.truncate(csv_file.LARGEST_FILE + 10**9)
+        file.truncate(delimited.LARGEST_FILE + 10**9)
     assert "the limit is 4 GB" in refused("train", "env=CartPole-v1", "memory.load=huge.csv")
     assert not Path("checkpoints").exists()
 

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from torch.testing import assert_close
 from agent import config
 from agent.config.composition import names_in
 from agent.core.errors import RunError
-from agent.learning import persistence, policy
+from agent.learning import policy
 from agent.learning.optimizers import RMSProp, make_optimizer
 from agent.memory import Replay
 from agent.networks.layers import NoisyLinear
@@ -56,10 +58,10 @@ def test_a_nan_loss_stops_learning():
 
 def test_assessing_changes_nothing():
     learner = make_learner("btr", {"network.trunk": "mlp"}, (1, 4))
-    before = [array.copy() for array in persistence.arrays_in(learner.get_state())]
+    before = copy.deepcopy(learner.get_state())
     random_state = torch.get_rng_state()
     learner.assess(chain().sample(4))
-    np.testing.assert_equal(list(persistence.arrays_in(learner.get_state())), before)
+    np.testing.assert_equal(learner.get_state(), before)
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
@@ -75,7 +77,7 @@ def descend(settings, steps, lr=0.1):
 @pytest.fixture(params=["as on a CPU", "as on a GPU"])
 def either_rmsprop(request, monkeypatch):
     if request.param == "as on a GPU":
-        monkeypatch.setattr(RMSProp, "_apply", RMSProp._apply_on_any_device)
+        monkeypatch.setattr(RMSProp, "_apply_on_cpu", RMSProp._apply)
 
 
 def test_rmsprop_adds_eps_inside_the_root(either_rmsprop):
@@ -128,7 +130,7 @@ def pixel_batch(side=42):
     return memory.sample(4)
 
 
-BOTH_PATHS = pytest.mark.parametrize("recipe", ["quick", "double"], ids=["fused", "plain"])
+BOTH_PATHS = pytest.mark.parametrize("recipe", ["quick", "double"], ids=["compiled", "plain"])
 
 
 @BOTH_PATHS

@@ -158,6 +158,9 @@ def test_a_table_reads_the_same_as_a_spreadsheet_saves_it_and_a_faulty_one_loads
     loaded = Replay(1000, (4,), np.float32, stack=1, gamma=1)
     with pytest.raises(ValueError, match=f"step {len(seen) + 1}: a cell is missing"):
         read_table(loaded, "faulty.csv")
+    Path("faulty.csv").write_text(text.rstrip() + ",77\n")
+    with pytest.raises(ValueError, match="the cell '77' is past the last column"):
+        read_table(loaded, "faulty.csv")
     read_table(loaded, "saved.csv")
     assert transitions(loaded) == sorted(seen)
 
@@ -230,3 +233,14 @@ def test_compression_is_lossless_however_much_changes(size, changes, seed):
         memory.add(frame[None], [0], [0], [0], [0])
     chosen = random.integers(19, size=6)
     np.testing.assert_array_equal(memory.get(chosen).obs[:, 0], frames[chosen])
+
+
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_observations_that_their_space_would_round_away_are_refused(in_dict):
+    pixels = gymnasium.spaces.Box(0, 255, (4,), np.uint8)
+    envs = gymnasium.wrappers.vector.TransformObservation(
+        gymnasium.make_vec("CartPole-v1", 2), lambda obs: {"a": obs % 1} if in_dict else obs % 1
+    )
+    envs.single_observation_space = gymnasium.spaces.Dict(a=pixels) if in_dict else pixels
+    with pytest.raises(ValueError, match="fit in uint8"):
+        Recorder(envs).reset(seed=0)

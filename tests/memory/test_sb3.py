@@ -1,5 +1,6 @@
 """Our buffer against Stable-Baselines3's own, inside their algorithms."""
 
+import functools
 from pathlib import Path
 
 import ale_py
@@ -36,6 +37,11 @@ CASES = {
     ),
     "normalised": (SAC, "MlpPolicy", lambda: VecNormalize(VecFrameStack(short("Pendulum-v1"), 3))),
     "dict": (DQN, "MultiInputPolicy", lambda: short("CartPole-v1", as_dict)),
+    "three steps": (
+        functools.partial(DQN, n_steps=3, gamma=0.9),
+        "MlpPolicy",
+        lambda: VecFrameStack(short("CartPole-v1"), 2),
+    ),
     "discrete": (DQN, "MlpPolicy", lambda: short("FrozenLake-v1")),
     "repeated padding": (
         DQN,

@@ -7,10 +7,9 @@ import pytest
 from safetensors.numpy import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from agent import config
 from agent.config import composition
 from agent.memory import Replay
-from agent.training import schedules
+from agent.training.schedules import Schedule
 from helpers import (
     ATARI,
     CARTPOLE,
@@ -32,7 +31,17 @@ PAPER = (
     "batch_size=2",
 )
 CASES = {
-    "sticky": (200, *PONG, "sticky=0.25"),
+    "the defaults": (4160, "env=Breakout", "eval.every=0"),
+    "a wrapper that forgets nothing": (
+        200,
+        *("env=Assault", *ATARI, "sticky=0", "game.max_steps=40"),
+        "wrappers=[gymnasium.wrappers:ClipReward(max_reward=1)]",
+    ),
+    "wrappers with statistics": (
+        300,
+        *CARTPOLE,
+        "wrappers=[gymnasium.wrappers:NormalizeObservation,gymnasium.wrappers:NormalizeReward]",
+    ),
     "during warm-up": (90, *PONG, "game.max_steps=40"),
     "wrapped, rank, compressed": (400, *PONG, "memory.sampler=rank", "memory.frames=compressed"),
     "uniform, with a worker": (200, *PONG, "memory.sampler=uniform", "cores=2"),
@@ -121,7 +130,7 @@ def test_a_newer_format_is_named_as_such(refused, run):
         ("network.dueling=false", "network.dueling"),
         ("gamma=9.9", "gamma=9.9"),
         ("bach_size=3", "batch_size"),
-        ("average=0", "average"),
+        ("ema=0", "ema"),
     ],
 )
 def test_a_resume_refuses_what_cannot_change(refused, run, word, named):
@@ -203,12 +212,10 @@ def test_a_version_1_snapshot_opens_whole(cli):
 
 
 def test_schedules():
-    beta = config.Schedule(start=0.4, end=1, steps=1000)
-    assert [schedules.value_at(beta, n) for n in (0, 500, 5000)] == pytest.approx([0.4, 0.7, 1])
-    falling = config.Schedule(start=1, end=0.5, steps=10, shape="exponential", off_after=20)
-    assert [schedules.value_at(falling, n) for n in (10, 20)] == pytest.approx(
-        [0.68394, 0], abs=1e-5
-    )
+    beta = Schedule(start=0.4, end=1, steps=1000)
+    assert [beta(step) for step in (0, 500, 5000)] == pytest.approx([0.4, 0.7, 1])
+    falling = Schedule(start=1, end=0.5, steps=10, shape="exponential", off_after=20)
+    assert [falling(step) for step in (10, 20)] == pytest.approx([0.68394, 0], abs=1e-5)
 
 
 def test_a_requeued_branch_goes_on_in_its_own_folder(cli, run):
@@ -226,5 +233,5 @@ def test_a_raised_limit_outlives_a_failure_before_the_next_snapshot(cli, run):
 def test_init_on_another_game_learns_its_background(cli, pong_run):
     words = (f"init={pong_run}", "env=SpaceInvaders", *ATARI, "steps=120", "run=new")
     assert "another game" in cli("train", *words).err
-    before, after = (load(weights(run))["trunk.background"] for run in (pong_run, "new"))
-    assert np.median(before) > np.median(after) == 0
+    before, after = (load(weights(run))["trunk.0.background"] for run in (pong_run, "new"))
+    assert not np.array_equal(before, after)

@@ -3,7 +3,7 @@
 import base64
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,7 @@ class View:
     screen: list[int]  # its height and width
     colours: list[int]  # the coarse colours of the survey, commonest first
     packed_codes: str
+    packed_scenery: str
     rows: list[int]  # the cells' borders, counted from the player on an axis that follows
     columns: list[int]
     locator: Locator | None = None
@@ -61,7 +62,7 @@ class View:
 
     @classmethod
     def from_state(cls, state: State) -> "View":
-        return cls(**state | {"locator": state["locator"] and Locator(**state["locator"])})
+        return replace(cls(**state), locator=state["locator"] and Locator(**state["locator"]))
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -69,8 +70,13 @@ class View:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """For each key, its three levels in the view, and then its weight in a cell's mean."""
-        return _unpack(self.packed_codes, KEYS, 4)
+        """For each key, and then for each as scenery: three levels, and a weight in its cell."""
+        return _unpack(self.packed_codes, 2 * KEYS, 4)
+
+    @cached_property
+    def scenery(self) -> np.ndarray:
+        """The key that each pixel had for most of the survey, or else the last key."""
+        return _unpack(self.packed_scenery, *self.screen)
 
     @cached_property
     def background(self) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 
 from agent.core.jit import vectorized
 from agent.envs.view.data import KEYS, KNOWN_KEYS, View, key_table, pack
-from agent.envs.view.player import find_player
+from agent.envs.view.player import STEADY, commonest, find_player
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
+_MOVING = 6  # and one that is no scenery, such as a ball in the colour of the walls
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
 # By whether the view follows (down, across), and for each axis that does: the pixels that its
 # cells would span if all were as fine as at the player, and how far they do reach each way.
@@ -31,7 +32,7 @@ def _borders(cells: int, side: int, span: tuple[int, int] | None) -> list[int]:
 
 
 def _codes(counts: np.ndarray) -> np.ndarray:
-    """The commonest colour is black. Each next one is bright, and far from those before it."""
+    """The commonest colour is black. Each next one is far from those before. Scenery is dimmer."""
     free = [each for each in itertools.product((0, 85, 170, 255), repeat=3) if max(each) == 255]
     chosen = [(0, 0, 0), (0, 0, 255), (255, 0, 0), (0, 255, 0)]
     while free := [each for each in free if each not in chosen]:
@@ -40,7 +41,9 @@ def _codes(counts: np.ndarray) -> np.ndarray:
     levels = [*chosen[:8], *itertools.islice(itertools.cycle(chosen[8:]), KEYS - 8)]
     weights = np.ones(KEYS)
     weights[: len(counts)] = np.sqrt(counts.max() / (counts + 1)) / 2
-    return np.column_stack([levels, weights.clip(1, _HEAVIEST)])
+    weights = weights.clip(1, _HEAVIEST).astype(int)
+    moving = np.where(np.arange(KEYS), (_MOVING * weights).clip(0, 2 * _HEAVIEST), 1)
+    return np.column_stack([[*levels, *np.array(levels) // 2], [*moving, *weights]])
 
 
 @vectorized
@@ -86,8 +89,10 @@ def fit(
     only_hidden = keys * np.isin(keys, hidden)
     for step, screen in enumerate(last):
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
-    locator = find_player(last, actions) if centred else None
+    background, steadiness = commonest(last)
+    scenery = pack(np.where(steadiness >= STEADY, background, KEYS - 1))
+    locator = find_player(last, actions, background, steadiness) if centred else None
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans)
     codes = pack(_codes(counts[colours]))
-    return View(list(last.shape[1:]), colours, codes, rows, columns, locator, hidden)
+    return View(list(last.shape[1:]), colours, codes, scenery, rows, columns, locator, hidden)

@@ -1,11 +1,12 @@
 """Screens to frames through a view. It is whole-number arithmetic, so ONNX gives the same."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
 from agent.core.jit import vectorized
-from agent.envs.view.data import BAND, BOX, LOOK_BACK, View
+from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, View
 
 _TALL, _WIDE = BOX
 
@@ -21,7 +22,7 @@ def _to_keys(rgb: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 @vectorized
-def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tuple[int, ...]:
+def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tuple[Any, ...]:
     """The best box's centre of evidence as row and column, its evidence, and the screen's."""
     height, width = keys.shape[0] // 2, keys.shape[1] // 2
     sums = np.zeros((height + 1, width + 1), np.int32)  # of all that is above and to the left
@@ -53,7 +54,7 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
 
 @vectorized
 def _cell_means(
-    keys: np.ndarray, codes: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    keys: np.ndarray, scenery: np.ndarray, codes: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """Three planes, one below the other. What is off the screen counts as code 0."""
     height, width = len(rows) - 1, len(columns) - 1
@@ -69,8 +70,9 @@ def _cell_means(
         sums[:] = 0
         for y in range(max(rows[row], 0), min(rows[row + 1], keys.shape[0])):
             for x in range(np.uint64(edges[0]), np.uint64(edges[-1])):
-                sums[x, 0] += first[keys[y, x]]
-                sums[x, 1] += second[keys[y, x]]
+                code = np.uint64(keys[y, x] + KEYS * (keys[y, x] == scenery[y, x]))
+                sums[x, 0] += first[code]
+                sums[x, 1] += second[code]
         for column in range(width):
             one = other = 0
             for x in range(np.uint64(edges[column]), np.uint64(edges[column + 1])):
@@ -114,5 +116,5 @@ class Lens:
             self._places.appendleft(found if peak > locator.least and not black else None)
             row, column = next(filter(None, self._places), locator.usual)
             rows, columns = rows + row * locator.follows[0], columns + column * locator.follows[1]
-        frame = _cell_means(keys, view.codes, rows, columns)
+        frame = _cell_means(keys, view.scenery, view.codes, rows, columns)
         return 0 * frame if black else frame

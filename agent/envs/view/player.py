@@ -9,20 +9,21 @@ from agent.envs.view.lens import locate
 _REACH = 14  # pixels that a thing may move in a step
 _LEAST_SIGHTINGS = 100
 _MOST_EVIDENCE = 63
-_STEADY = 0.6  # of the time
+STEADY = 0.6  # of the time
 _JUMP, _LEAST_RANGE = 32, 10  # pixels
 
 
 @vectorized
-def _commonest(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def commonest(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's commonest key, and the share of the time that it has it."""
-    background, shares = np.empty(screens.shape[1:], np.uint8), np.empty(screens.shape[1:])
+    _, height, width = screens.shape
+    background, shares = np.empty((height, width), np.uint8), np.empty((height, width))
     for y in range(len(background)):
-        counts = np.zeros((background.shape[1], KEYS), np.int32)
+        counts = np.zeros((width, KEYS), np.int32)
         for step in range(0, len(screens), 5):
-            for x in range(background.shape[1]):
+            for x in range(width):
                 counts[x, screens[step, y, x]] += 1
-        for x in range(background.shape[1]):
+        for x in range(width):
             background[y, x] = counts[x].argmax()
             shares[y, x] = counts[x].max() / counts[x].sum()
     return background, shares
@@ -81,19 +82,20 @@ def _agreement(
     return np.maximum(agreed + 30 * overall * (1 - scenery), 0) / (sightings + 30)
 
 
-def find_player(screens: np.ndarray, actions: np.ndarray) -> Locator | None:
-    """`screens` hold keys, and `actions` led to them. None unless it is sure: a wrong centre hurts."""
-    background, steadiness = _commonest(screens)
+def find_player(
+    screens: np.ndarray, actions: np.ndarray, background: np.ndarray, steadiness: np.ndarray
+) -> Locator | None:
+    """`screens` hold keys, and `actions` led to them. None if unsure: a wrong centre hurts."""
     shown, flow = _flows(screens, background, int(screens.max()) + 1)
     agreement, scenery = np.zeros((2, shown.shape[2], KEYS))
     bands = np.arange(len(background))[:, None] // BAND
-    scenery[bands, np.where(steadiness >= _STEADY, background, KEYS - 1)] = 1
+    scenery[bands, np.where(steadiness >= STEADY, background, KEYS - 1)] = 1
     for key in np.flatnonzero(shown.any(2).sum(1) > _LEAST_SIGHTINGS):
         agreement[:, key] = _agreement(shown[key], flow[key], actions, scenery[:, key])
     shares = agreement / max(agreement.max(), 1e-9)
     evidence = np.rint(_MOST_EVIDENCE * np.where(shares > 1 / 4, shares, 0) ** 2).astype(np.uint8)
     # Where the player often stands, it may have been taken for background.
-    background[(steadiness < _STEADY) & (evidence[bands, background] > 0)] = KEYS - 1
+    background[(steadiness < STEADY) & (evidence[bands, background] > 0)] = KEYS - 1
 
     found = np.array([locate(screen, background, evidence) for screen in screens])
     places, peaks, totals = found[:, :2], found[:, 2], found[:, 3]

@@ -91,7 +91,7 @@ def _backward(
         weights, end = weight[feature], np.int64(entries.starts[part + 1])
         for at in range(np.int64(entries.starts[part]), end, 2):  # two share each load of a weight
             one = np.uint64(block * _BLOCK + entries.columns[at])
-            other = np.uint64(block * _BLOCK + entries.columns[min(at + 1, end - 1)])
+            other = np.uint64(block * _BLOCK + entries.columns[at + (at + 1 < end)])
             first = second = np.float32(0)
             for output in range(width):
                 first += grad[one, output] * weights[output]
