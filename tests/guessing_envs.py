@@ -1,4 +1,4 @@
-"""Twenty guesses at a cue, in forms that people write. Chance scores 10, and the right policy 20."""
+"""Twenty guesses at a cue, in forms that people write. The right policy scores 20."""
 
 import gymnasium
 import numpy as np
@@ -58,5 +58,139 @@ class LessTheMean(gymnasium.ObservationWrapper):
         return observation - self.sums["total"] / self.sums["count"]
 
 
-for task in (Guess, Steady):
-    gymnasium.register(f"{task.__name__}-v0", task)
+class Prices(Guess):
+    observation_space = spaces.Box(-np.inf, np.inf, (32, 8))
+
+    def observe(self):
+        return np.tile(np.float32([100, 50_000, 30 + 40 * self.cue, 0, 0, 0, 0, 0]), (32, 1))
+
+
+class DarkAtFirst(Guess):
+    observation_space = spaces.Box(-np.inf, np.inf, (40, 40))
+    steps = 0
+
+    def observe(self):
+        self.steps += 1
+        screen = np.zeros((40, 40), np.float32)
+        screen[5:15, 5:15] = (100 + 100 * self.cue) * (self.steps > 1)
+        return screen
+
+
+class Masked(Guess):
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, form):
+        self.form = form
+        if form in ("action_mask", "mask"):
+            self.observation_space = spaces.Dict(
+                {"obs": Guess.observation_space, form: spaces.MultiBinary(4)}
+            )
+        if form == "method":
+            self.action_masks = lambda: self.legal() > 0
+
+    def legal(self):
+        return np.int8([1, 1, self.cue, 1 - self.cue])
+
+    def observe(self):
+        plain = super().observe()
+        return plain if self.form in ("info", "method") else {"obs": plain, self.form: self.legal()}
+
+    def tell(self):
+        return {"action_mask": self.legal()} if self.form == "info" else {}
+
+    def pay(self, action):
+        assert self.legal()[action], "an illegal move"
+        return super().pay(action)
+
+
+class Buttons(Guess):
+    buttons = ("LEFT", "RIGHT", "JUMP")
+
+    def __init__(self, count=3):
+        self.action_space = spaces.MultiBinary(count)
+
+    def pay(self, action):
+        assert action in self.action_space
+        return float(action.tolist() == [self.cue, 1 - self.cue, 1])
+
+
+class Grid(Guess):
+    """Its mask has each axis's values in turn, as in Stable-Baselines3."""
+
+    action_space = spaces.MultiDiscrete([2, 3], start=[0, 5])
+
+    def action_masks(self):
+        return [1, 1, 1, 0, 1]
+
+    def pay(self, action):
+        assert action in self.action_space and action[1] != 6
+        return float(action.tolist() == [self.cue, 7])
+
+
+class OnlyOne(Guess):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    running = False
+
+    def __init__(self, render_mode=None):
+        if OnlyOne.running:
+            raise RuntimeError("only one for each process")
+        OnlyOne.running = True
+
+    def render(self):
+        return np.full((40, 40, 3), 255 * self.cue, np.uint8)
+
+    def close(self):
+        OnlyOne.running = False
+
+
+class Year(Guess):
+    length = 35_040
+
+    def pay(self, action):
+        return 1.0
+
+
+class FourLives(Guess):
+    def pay(self, action):
+        return np.array([1.0])
+
+    def tell(self):
+        return {"lives": 4 - self.time // 5}
+
+
+class EndAtEachLife(gymnasium.Wrapper):
+    def __init__(self, env, restarts=False):
+        super().__init__(env)
+        self.over, self.restarts = True, restarts
+
+    def reset(self, **options):
+        if self.over or self.restarts:
+            observation, info = self.env.reset(**options)
+        else:
+            observation, *_, info = self.env.step(0)
+        self.lives = info["lives"]
+        return observation, info
+
+    def step(self, action):
+        observation, reward, self.over, truncated, info = self.env.step(action)
+        return observation, reward, self.over or info["lives"] < self.lives, truncated, info
+
+
+class Sampling(Guess):
+    def next_cue(self):
+        return int(self.action_space.sample())
+
+
+class OldStep(Guess):
+    def step(self, action):
+        return self.observe(), 0.0, False, {}
+
+
+class OldReset(Guess):
+    def reset(self):
+        return np.zeros(1)
+
+
+for task in Guess.__subclasses__():
+    gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=50_000)
+gymnasium.register("Guess-v0", Guess)

@@ -16,13 +16,13 @@ from agent.exchange.experience import NOTES, Header
 from agent.memory import Batch, Proportional, Rank, Replay, Uniform
 
 _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
+_ALE_FRAMES = 108_000
+LONGEST_EPISODE = 120_000  # where there is no limit at all, since an agent may never end one
 _MOST_RAW = 10**9  # past this, compression is worth its few percent of time
 _COMPRESSION = 6  # assumed ratio; docs/memory.md has measured ones
 # The keys that decide what a stored step means, beside `env_kwargs`.
-_RULES = ("wrappers", "sticky", "observation.skip")
-_ATARI_RULES = tuple(
-    f"game.{key}" for key in ("view", "skip", "max_pool", "life_loss", "mode", "difficulty")
-)
+_RULES = ("wrappers", "sticky", "observation.skip", "game.skip", "game.view")
+_ATARI_RULES = tuple(f"game.{key}" for key in ("max_pool", "life_loss", "mode", "difficulty"))
 
 
 def env_spec(settings: config.Train, info: EnvInfo | None, frozen: bool = True) -> EnvSpec:
@@ -31,18 +31,28 @@ def env_spec(settings: config.Train, info: EnvInfo | None, frozen: bool = True) 
         settings.env,
         settings.env_kwargs,
         settings.wrappers,
+        settings.actions,
+        max_steps=settings.game.max_steps or (info and info.limit) or LONGEST_EPISODE,
+        solo=bool(info and info.solo),
         sticky=settings.sticky,
         layout=info.layout if info else None,
         statistics=info.statistics if info else "",
         frozen=frozen and info is not None,
-        **settings.game.model_dump(exclude={"stack", "view"}),
+        **settings.game.model_dump(exclude={"stack", "view", "max_steps"}),
     )
+
+
+def usual_limit(settings: config.Train, info: EnvInfo) -> int:
+    """The agent steps that an episode may take, unless the user sets fewer."""
+    frames = [_ALE_FRAMES] * (info.kind in ("atari", "console"))
+    own = [info.limit * (settings.game.skip if info.kind == "atari" else 1)] if info.limit else []
+    return math.ceil(min(frames + own) / settings.game.skip) if frames + own else LONGEST_EPISODE
 
 
 def probe(settings: config.Train) -> EnvInfo:
     """A view is not yet fitted in what this gives, but its frames have their shape."""
     info = catalog.probe(env_spec(settings, None), Wishes(**settings.observation.model_dump()))
-    if settings.game.view == "resized" or not info.shows_atari_screen:
+    if settings.game.view == "resized" or not info.takes_view:
         return info
     return replace(info, layout=Layout([replace(info.layout.parts[0], grey=False)]))
 
@@ -64,6 +74,7 @@ def row_bytes(settings: config.Train, info: EnvInfo) -> dict[str, int]:
     """What a row is expected to take in each store."""
     frame = blank_frame(settings, info).nbytes
     packed = frame if info.kind == "vector" else frame // _COMPRESSION
+    packed *= 1 if settings.game.view == "resized" else 2  # a view scrolls
     return {"raw": frame + _ROW_OVERHEAD, "compressed": packed + _ROW_OVERHEAD}
 
 

@@ -58,8 +58,17 @@ def in_use(folder: Path) -> bool:
     return False
 
 
+class _Dumper(yaml.SafeDumper):
+    """It quotes text such as 1e3, which Hydra's reader would take for a number."""
+
+
+_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+0123456789.")
+)
+
+
 def as_yaml(settings: config.Train) -> str:
-    return yaml.safe_dump(settings.model_dump(by_alias=True), sort_keys=False)
+    return yaml.dump(settings.model_dump(by_alias=True), Dumper=_Dumper, sort_keys=False)
 
 
 def read_config(folder: Path) -> Values:

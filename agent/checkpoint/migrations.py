@@ -65,6 +65,11 @@ def config_values(stored: Values, typed: Values) -> Values:
             "schedule.lr.steps": steps,
             "schedule.lr.shape": "linear",
         }
+    if values.get("env") not in GAMES:  # these were Atari's, whatever the environment
+        values["game.skip"] = 1
+        values["game.max_steps"] = (
+            values.get("game.max_steps") if "game.max_steps" in typed else None
+        )
     if "threads" not in typed:  # the computed default was stored like a choice
         values["threads"] = None
     return config.values(config.validate(config.Train, given(values)))
@@ -103,9 +108,13 @@ def manifest(stored: State) -> State:
     if stored["format_version"] == 1:
         layout = {"parts": _parts(layout, [])}
     for part in layout["parts"]:
+        part["clips"] = True
         part.setdefault("offsets", [0, *accumulate(part.get("counts", []))][:-1])
     changes = {"given": typed, "config": config_values(stored["config"], typed), "history": []}
-    changes["env_info"] = stored["env_info"] | {"layout": layout | {"view": None}}
+    info = stored["env_info"] | {"layout": layout | {"view": None}}
+    first, count = info.pop("first_action", 0), len(info["actions"])
+    choices = {"values": list(range(first, first + count)), "counts": [count], "starts": [first]}
+    changes["env_info"] = info | {"choices": choices}
     return (
         stored
         | changes
@@ -155,6 +164,7 @@ def state(stored: State, manifest: State) -> State:
         trainer, envs = stored["trainer"], manifest["config"]["envs"]
         trainer |= {"carry": np.zeros((envs, 0), np.float32), "script": np.zeros(0, int)}
         trainer["learner"]["global_random"] = None
+        trainer["learner"].setdefault("lr", [manifest["config"]["lr"]] * 2)
     if _has_old_motion(manifest):
         _rearrange_motion(stored["trainer"]["learner"]["attributes"])
     return stored
@@ -199,6 +209,6 @@ def _state_of_version_1(stored: State, values: Values) -> State:
     ]
     attributes = {name: {"$state": {"$dict": pairs}} for name, pairs in saved.items()}
     learner = {"attributes": attributes | {"updates": old["updates"]}, "random": old["random"]}
-    trainer |= {"sums": sums if summed else {}, "learner": learner | {"lr": [values["lr"]] * 2}}
+    trainer |= {"sums": sums if summed else {}, "learner": learner}
     trainer |= {"held": np.zeros((2, values["envs"]), np.int64), "actions": None}
     return {"trainer": trainer, "hooks": marks}

@@ -65,7 +65,7 @@ def _example(layout: Layout, stack: int) -> Tensor:
 def _trial(snapshot: Snapshot, example: Tensor) -> np.ndarray:
     """Observations in a row. They are made up, except on Atari, so that no one's code runs."""
     info, random = snapshot.info, np.random.default_rng(0)
-    if info.shows_atari_screen:
+    if info.kind == "atari" and info.takes_view:
         env = AtariEnv(build.env_spec(snapshot.settings, info))
         env.reset(seed=0)
         actions = random.integers(len(env.get_action_meanings()), size=100).tolist()
@@ -137,6 +137,8 @@ def export(snapshot: Snapshot, path: Path) -> None:
         model = onnx.load(str(scratch), format="protobuf")
         model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(info.actions)
         about = {"format_version": "1", "env": info.name, "actions": json.dumps(info.actions)}
+        if info.choices.values != list(range(len(info.actions))):
+            about["action_values"] = json.dumps(info.choices.values)
         if info.statistics:
             about["wrapper_statistics"] = json.dumps(
                 wrapper_state.unpack(info.statistics), default=_listed

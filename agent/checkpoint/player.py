@@ -12,10 +12,38 @@ from agent import config
 from agent.checkpoint import build, snapshots, trust, weights
 from agent.config.keys import Values
 from agent.core.errors import UserError
-from agent.envs import gym
+from agent.envs import making, masks, names
 from agent.envs.layout import Framer
 from agent.learning import policy
 from agent.learning.actor import Actor
+
+
+class _Skipping(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: making.GymnasiumEnv, frames: int) -> None:
+        super().__init__(env)
+        self._frames = frames
+
+    def step(self, action: Any) -> Any:
+        total = 0.0
+        for _ in range(self._frames):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class _MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def reset(self, **options: Any) -> Any:
+        return self._with_mask(self.env.reset(**options))
+
+    def step(self, action: Any) -> Any:
+        return self._with_mask(self.env.step(action))
+
+    def _with_mask(self, result: Any) -> Any:
+        return *result[:-1], result[-1] | {
+            "action_mask": masks.read(masks.METHOD, None, None, self.env)
+        }
 
 
 class Player:
@@ -35,10 +63,12 @@ class Player:
     def reset(self) -> None:
         self._q = None
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None) -> int:
+    def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
         """The action for the environment's own observation. `info` may hold its action mask."""
-        first, mask = self._q is None, (info or {}).get("action_mask")
+        first, layout = self._q is None, self._info.layout
+        mask = masks.read(layout.mask_source, observation, info) if layout.mask else None
         try:
+            mask = masks.allowed(self._info.choices, mask)
             frame = self._framer.frame(observation, mask, first)
         except (ValueError, KeyError, IndexError, TypeError) as error:
             hint = "make_env() gives an environment that fits"
@@ -46,7 +76,7 @@ class Player:
         self._say_what_is_missing(mask)
         self._actor.see(frame[None], np.array([first]))
         self._q = q = self._actor.q_values()[0]
-        return self._info.first_action + int(q.argmax())
+        return self._info.choices.value(int(q.argmax()))
 
     def q_values(self) -> np.ndarray:
         """Of the last `act`, one for each action."""
@@ -58,14 +88,18 @@ class Player:
         """An environment in which `act` sees just what training saw."""
         settings = self._settings
         imported = {"env": settings.env} if settings.env.partition(":")[0] in sys.modules else {}
-        trust.require_named(self._folder, settings, trust.ENVIRONMENT, self._named | imported)
+        typed = self._named["env"]
+        named = self._named | {"env": typed and names.spelt_as(typed, settings.env)} | imported
+        trust.require_named(self._folder, settings, trust.ENVIRONMENT, named)
+        settings = settings.model_copy(update={"env": names.to_run(typed, settings.env)})
         self._checked_env = self._info.kind == "atari"
         spec = build.env_spec(settings, self._info)
         if self._info.kind == "atari" and "repeat_action_probability" in keywords:
             spec = dataclasses.replace(spec, sticky=keywords.pop("repeat_action_probability"))
-        env = gym.wrap(gym.make_bare(spec, **keywords), spec.wrappers)
-        gym.restore_statistics(env, spec)
-        return env
+        env = making.wrap(making.make_bare(spec, **keywords), spec.wrappers)
+        making.restore_statistics(env, spec)
+        env = _Skipping(env, spec.skip) if spec.skip > 1 and self._info.kind != "atari" else env
+        return _MaskInInfo(env) if self._info.layout.mask_source == masks.METHOD else env
 
     def _say_what_is_missing(self, mask: Any) -> None:
         checked, self._checked_env = self._checked_env, True

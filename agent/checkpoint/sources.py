@@ -26,13 +26,19 @@ class Origin(NamedTuple):
 
     def keys_for(self, info: EnvInfo) -> Values:
         """Stored screens bring the way that they were made, since they cannot be made again."""
-        if info.kind != "atari" or self.header is None or self.header.is_vector:
+        if not info.has_screens or self.header is None or self.header.is_vector:
             return {}
         (height, width), rules = self.header.blank.shape, self.header.rules
         keys = {key: rules[key] for key in ("sticky", "game.max_pool", "game.view") if key in rules}
         if self.view:
             return keys | {"game.height": height // 3, "game.width": width}
-        sides = {"game.height": height, "game.width": width} if info.shows_atari_screen else {}
+        if info.kind == "image":
+            return {}
+        sides = (
+            {"game.height": height, "game.width": width}
+            if info.kind == "atari" and info.takes_view
+            else {}
+        )
         return {"game.view": "resized", "game.stack": 4} | keys | sides
 
 

@@ -9,7 +9,7 @@ from agent.config.conflicts import BUILT_IN
 from agent.config.keys import Values
 from agent.core import plugins, shell
 from agent.core.errors import UserError
-from agent.envs import packages
+from agent.envs import consoles, packages
 
 NETWORK = ("network.trunk", "network.trunk_layers", "loss.kind")
 ENVIRONMENT = ("env", "wrappers")
@@ -26,9 +26,11 @@ _OUR_LIST = {key: "|".join(names) for key, names in BUILT_IN.items()} | {
 
 def code_in(settings: config.Train, key: str) -> list[str]:
     """The names under `key` that are not on our list."""
-    if key == "env" and packages.package_of(settings.env):
+    if key == "env" and (packages.package_of(settings.env) or consoles.is_console(settings.env)):
         # Some of these packages import or write whatever a keyword names.
-        names_something = re.search(r"[a-zA-Z_]\w*\.[a-zA-Z_]|[/\\]", repr(settings.env_kwargs))
+        names_something = re.search(
+            r"[a-zA-Z_]\w*\.[a-zA-Z_]|[/\\]|'record'", repr(settings.env_kwargs)
+        )
         return [settings.env] if names_something else []
     value = config.values(settings)[key]
     names = value if isinstance(value, list) else [value or ""]

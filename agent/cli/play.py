@@ -27,9 +27,7 @@ def run(argv: list[str]) -> Result:
         from agent.graphics.display import Display
         from agent.showing.play import Console
 
-        show = Show(
-            info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info))
-        )
+        show = Show(info.name, info.actions, None, info.require_screens())
         display, signals = (
             stack.enter_context(closing(Display())),
             stack.enter_context(StopSignals()),
@@ -54,8 +52,10 @@ def run(argv: list[str]) -> Result:
 def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, Policy | None]:
     if not asked.checkpoint:
         keys = {"env": catalog.canonical_name(asked.env or ""), "wrappers": asked.wrappers}
-        settings = config.validate(config.Train, keys)
-        return settings, build.probe(settings), None
+        settings = config.validate(config.Train, keys | {"actions": asked.actions})
+        if (info := build.probe(settings)).kind not in ("atari", "console"):
+            settings.game.skip, settings.game.max_steps = 1, None
+        return settings, info, None
     snapshot = open_agent(asked)
 
     from agent.checkpoint import weights

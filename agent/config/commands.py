@@ -8,10 +8,13 @@ from agent.config.fields import (
     Chance,
     Code,
     Codes,
+    Combinations,
     Command,
     Count,
     Device,
+    Env,
     Episodes,
+    Keywords,
     Positive,
     Section,
     Size,
@@ -35,13 +38,14 @@ class OwnObjective(Section):
 
 class OpensAgent(Command):
     checkpoint: Text = key("latest", _CHECKPOINT)
-    env: Text | None = key(None, _ALLOWS)
+    env: Env | None = key(None, _ALLOWS)
     wrappers: Codes = key([], _ALLOWS)
     network: OwnTrunk = section(OwnTrunk)
     loss: OwnObjective = section(OwnObjective)
 
 
 class Eval(OpensAgent):
+    env_kwargs: Keywords = key({}, "keywords that replace the run's, as for other data or maps")
     episodes: Episodes | None = key(None, "10, or 1 with `video`")
     seed: Count = key(0, "decides the episodes")
     sticky: Chance | None = key(None, "by default the run's")
@@ -55,7 +59,8 @@ class Eval(OpensAgent):
 
 class Play(OpensAgent):
     checkpoint: Text | None = key(None, "an agent to play beside")  # type: ignore[assignment]
-    env: Text | None = key(None, "the game; by default the agent's")
+    env: Env | None = key(None, "the game; by default the agent's")
+    actions: Combinations = key([], "with no agent: the button combinations, as for `train`")
     seed: Count = key(0, "decides the episodes")
 
 

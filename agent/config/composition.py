@@ -21,7 +21,7 @@ from agent.core.errors import UserError, suggest
 CONFIGS = files.shipped("configs")
 _SUFFIXES = (".yaml", ".yml")
 _MOST_LOOKUPS = 2000
-_BEYOND_ATARI = "beyond_atari."  # a recipe's section for screens that are not Atari's
+_BEYOND_ATARI = "beyond_atari."  # a recipe's section for screens of neither Atari nor a console
 _hydra_lock = threading.RLock()
 
 
@@ -89,7 +89,7 @@ def shipped_recipe(name: str, kind: str) -> Values:
     """A recipe as it applies to this kind of environment."""
     values = shipped("recipe", name)
     recipe = {key: value for key, value in values.items() if not key.startswith(_BEYOND_ATARI)}
-    if kind != "atari":
+    if kind not in ("atari", "console"):
         recipe |= {key.removeprefix(_BEYOND_ATARI): values[key] for key in values.keys() - recipe}
     if kind in ("vector", "board") and recipe["network.trunk"] != "board":
         recipe |= {"network.trunk": "mlp", "game.stack": 1}  # the papers' recipes serve these too

@@ -24,7 +24,7 @@ def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
                 f"Unknown {key}={name}.{suggest(name, names)} {choices} your own module:Class."
             )
     network, loss, memory = settings.network, settings.loss, settings.memory
-    trunk, screens = network.trunk, kind in ("atari", "image")
+    trunk, screens = network.trunk, kind in ("atari", "console", "image")
     refusals = {
         f"network.trunk={trunk} needs images, and {settings.env} has none. "
         "Use network.trunk=mlp.": trunk in _SCREEN_TRUNKS and not screens,

@@ -82,6 +82,15 @@ def _read_code(value: object) -> object:
     return plugins.name_of(value) if callable(value) else value
 
 
+def _read_env(value: object) -> object:
+    return plugins.name_of(value) + plugins.CALL if callable(value) else value
+
+
+def _read_words(value: object) -> object:
+    words = _read_list(value)
+    return [str(each) for each in words] if isinstance(words, list | tuple) else [str(words)]
+
+
 def _read_list(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -99,6 +108,10 @@ Text = Annotated[str, BeforeValidator(_read_text), Field(min_length=1)]
 Code = Annotated[Text, BeforeValidator(_read_code)]  # a built-in part, or module:Class
 Texts = Annotated[list[Text], BeforeValidator(_read_list)]
 Codes = Annotated[list[Code], BeforeValidator(_read_list)]
+Env = Annotated[Text, BeforeValidator(_read_env)]
+Combinations = Annotated[
+    list[Annotated[list[str], BeforeValidator(_read_words)]], BeforeValidator(_read_list)
+]
 Keywords = dict[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 

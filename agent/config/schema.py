@@ -13,9 +13,11 @@ from agent.config.fields import (
     Chance,
     Code,
     Codes,
+    Combinations,
     Command,
     Count,
     Device,
+    Env,
     Episodes,
     Keywords,
     Only,
@@ -34,7 +36,8 @@ Side = Annotated[Size, Field(le=1024)]
 Horizon = Annotated[Size, Field(le=1000)]
 
 _ATARI = Only("on Atari", lambda _, kind: kind == "atari")
-_SCREENS = Only("on screens", lambda _, kind: kind in ("atari", "image"))
+_SCREENS = Only("on screens", lambda _, kind: kind in ("atari", "console", "image"))
+_LIVES = Only("on Atari and consoles", lambda _, kind: kind in ("atari", "console"))
 _NO_LR_END = Only("without schedule.lr.end", lambda s, _: s.schedule.lr.end is None)
 _DUELING = Only("with network.dueling", lambda s, _: s.network.dueling)
 _NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
@@ -64,14 +67,16 @@ class Game(Section):
         "`resized` is the papers' grey screen. `colour` keeps colours and small objects, and "
         "`centred` also follows the player",
         SHAPE,
-        _ATARI,
+        _SCREENS,
     )
     stack: Annotated[Size, Field(le=64)] = key(4, "frames in a stack", SHAPE)
-    skip: Size = key(4, "emulator frames per step", INHERITED, _ATARI)
+    skip: Size = key(4, "frames per step; outside Atari and consoles, 1", INHERITED)
     max_pool: bool = key(True, "a frame is the maximum of the last two", INHERITED, _ATARI)
     noops: Count = key(30, "the most no-ops at an episode's start", INHERITED, _ATARI)
-    life_loss: bool = key(True, "a lost life ends the return", INHERITED, _ATARI)
-    max_steps: Size = key(27_000, "an episode's limit: ALE's 108,000 frames", INHERITED)
+    life_loss: bool = key(True, "a lost life ends the return", INHERITED, _LIVES)
+    max_steps: Size | None = key(
+        27_000, "an episode's limit; null for the environment's own", INHERITED
+    )
     mode: Count | None = key(None, "ALE's game mode", INHERITED, _ATARI)
     difficulty: Count | None = key(None, "ALE's difficulty", INHERITED, _ATARI)
     full_action_space: bool = key(False, "all 18 actions, not the minimal set", INHERITED, _ATARI)
@@ -82,7 +87,7 @@ class Observation(Section):
         "auto", "how to read arrays of two or more axes, where the guess is wrong", SHAPE
     )
     colour: bool = key(True, "keep a screen's colours; on Atari, see `game.view`", SHAPE, _SCREENS)
-    masks: bool = key(True, 'obey `info["action_mask"]`', SHAPE)
+    masks: bool = key(True, "obey the environment's action mask", SHAPE)
     skip: Texts = key([], "entries of a `Dict` or `Tuple` to leave out", SHAPE)
 
 
@@ -227,7 +232,12 @@ class Cuda(Section):
 
 
 class Train(Command):
-    env: Text = key(..., "an Atari game in any spelling, or a Gymnasium id", INHERITED)
+    env: Env = key(
+        ..., "an Atari game in any spelling, a console game, or a Gymnasium id", INHERITED
+    )
+    actions: Combinations = key(
+        [], "the button combinations to choose from, such as `[[RIGHT],[RIGHT,A],[]]`", INHERITED
+    )
     env_kwargs: Keywords = key({}, "keywords for a Gymnasium environment", INHERITED)
     wrappers: Codes = key([], "Gymnasium wrappers, innermost first", INHERITED)
     recipe: Text | None = key(None, "a recipe's name, or a `.yaml` of your own", INHERITED)
@@ -260,7 +270,6 @@ class Train(Command):
     gamma: Chance = key(0.99, "the discount")
     n_step: Horizon = key(1, "rewards summed before bootstrapping", FIXED)
     clip_rewards: bool = key(True, "clip rewards to ±1, for learning only")
-    root_rewards: bool = key(False, "x")
     scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
     update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
     target_every: Size = key(2500, "updates per copy to the target network")

@@ -142,8 +142,8 @@ def _read_manifest(
         version = int(manifest["format_version"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise DamagedError(f"{path} is damaged: it cannot be read.") from None
-    # A checksum that fits an earlier version's number shows damage to that number.
-    earlier = (manifest | {"format_version": known} for known in range(1, newest_version + 1))
+    # One flipped bit can turn a version that we know into a higher one. The checksum then shows it.
+    earlier = (manifest | {"format_version": version ^ 1 << bit} for bit in range(4))
     if version > newest_version and manifest.get("checksum") not in {*map(_own_checksum, earlier)}:
         raise UserError(
             f"{folder} has a newer format (version {version}; this release "

@@ -37,3 +37,8 @@ def compiled(function: Function) -> Function:
 def vectorized(function: Function) -> Function:
     """For float arithmetic that may be reordered, and that never has to notice a NaN."""
     return _compile(function, fastmath=True, error_model="numpy", nogil=True)
+
+
+def inlined(function: Function) -> Function:
+    """A part of vectorised loops, which is compiled into each of them."""
+    return cast(Function, numba.njit(inline="always")(function))

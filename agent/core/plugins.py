@@ -1,18 +1,20 @@
 """Users' own classes, named as `module:Class` so that a configuration stays plain data."""
 
 import ast
+import functools
 import importlib
 import inspect
 import re
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from agent.core.errors import UserError, describe
 
+CALL = "()"
 _CALL = re.compile(r"([^()]+)(\(.*\))?", re.DOTALL)
 _handed_over: dict[str, Any] = {}  # a notebook's or a function's classes cannot be imported
 _local: set[str] = set()
@@ -21,6 +23,11 @@ _trusted: set[str] = set()
 
 def name_of(part: Any) -> str:
     """The name of a class or function, under which `find` gives it back."""
+    if isinstance(part, functools.partial):
+        arguments = zlib.crc32(repr([part.args, part.keywords]).encode())
+        name = f"{name_of(part.func)}<partial>@{arguments:08x}"
+        hand_over({name: part})
+        return name
     if not hasattr(part, "__qualname__"):
         raise UserError(f"should be a class, a function or module:Class, not {type(part).__name__}")
     module = part.__module__
@@ -46,18 +53,23 @@ def _captured_values(part: Any) -> list[Any]:
     return [each for each in members if isinstance(each, int | float | str | tuple)]
 
 
+def hand_over(parts: Mapping[str, Any]) -> None:
+    _handed_over.update(parts)
+    _local.update(parts)
+    trust(*parts)
+
+
+def local_parts(names: Iterable[str]) -> dict[str, Any]:
+    return {name: _handed_over[name] for name in names if name in _local}
+
+
 def trust(*names: str) -> None:
     """The calling program has run this code, so a snapshot may name it again."""
     _trusted.update(names)
 
 
 def is_trusted(name: str) -> bool:
-    return name in _trusted
-
-
-def is_local(name: str) -> bool:
-    """Whether only this process can find it."""
-    return name in _local
+    return name in _trusted or name.removesuffix(CALL) in _trusted
 
 
 def find(key: str, name: str, built_in: Mapping[str, Any] | None = None) -> Any:

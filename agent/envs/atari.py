@@ -10,6 +10,7 @@ from ale_py import roms
 
 from agent.core.errors import UserError
 from agent.core.state import State
+from agent.envs import actions
 from agent.envs.atari_screens import screens_for
 from agent.envs.layout import Layout, Part
 from agent.envs.spec import EnvInfo, EnvSpec
@@ -37,6 +38,8 @@ def _checked(game: str, key: str, value: int, choices: Sequence[int]) -> int:
 
 
 class AtariGame:
+    ended_return = False
+
     def __init__(self, spec: EnvSpec, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._spec = spec
@@ -50,8 +53,12 @@ class AtariGame:
         if spec.difficulty is not None:
             choices = ale.getAvailableDifficulties()
             ale.setDifficulty(_checked(spec.name, "difficulty", spec.difficulty, choices))
-        full = spec.full_action_space
+        full = spec.full_action_space or any(
+            not word.isdigit() for each in spec.actions for word in each
+        )
         self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
+        places = actions.pick([each.name for each in self._actions], spec.actions)
+        self._actions = [self._actions[at] for at in places]
         self._sides = ale.getScreenDims()
         self.screens = screens_for(ale, spec)
         self.renders: list[np.ndarray] | None = None
@@ -60,7 +67,9 @@ class AtariGame:
     def info(self) -> EnvInfo:
         screen = Part("screen", [*self._sides, 3], range=[0, 255], grey=True)
         names = [action.name for action in self._actions]
-        return EnvInfo(self._spec.name, "atari", names, Layout([screen], left_out=["colour"]))
+        layout = Layout([screen], left_out=["colour"])
+        choices = actions.Choices(list(range(len(names))), "", [len(names)], [0])
+        return EnvInfo(self._spec.name, "atari", names, layout, choices, screen_rate=60)
 
     def mark(self) -> State:
         state = self.ale.cloneState(include_rng=True).serialize()

@@ -5,18 +5,22 @@ import functools
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from importlib import metadata
+from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from agent.core import plugins, randomness
 from agent.core.errors import RunError, UserError, describe, suggest
-from agent.envs import gym, packages
+from agent.envs import consoles, gym, making, names, packages
 from agent.envs.atari import GAMES, ROMS, AtariGame
 from agent.envs.spaces import Wishes
 from agent.envs.spec import Env, EnvInfo, EnvSpec
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:noframeskip|deterministic)?(?:-v\d+)?")
-_ATARI_FPS, _GYM_FPS = 60, 30
+_solo: dict[str, EnvInfo] = {}  # such an environment may not let go when it is closed
 
 
 def _letters(name: str) -> str:
@@ -24,7 +28,7 @@ def _letters(name: str) -> str:
 
 
 def canonical_name(typed: str) -> str:
-    """`space_invaders` -> `SpaceInvaders`, `cartpole-v1` -> `CartPole-v1`. Imports nothing."""
+    """`space_invaders` -> `SpaceInvaders`, `cartpole-v1` -> `CartPole-v1`. Runs no user's code."""
     tasks = [
         name for name, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)
     ]
@@ -42,13 +46,22 @@ def canonical_name(typed: str) -> str:
             return name
     if ":" in typed or packages.package_of(typed):
         return typed
+    if consoles.is_console(typed):
+        return consoles.canonical_name(typed)
     if versions := [
         name for name in tasks if _letters(name.rpartition("-v")[0]) == _letters(typed)
     ]:
         return versions[-1]
     hint = suggest(typed, tasks) if typed[-1:].isdigit() and "/" not in typed else ""
     hint = hint or suggest(bare, [*GAMES, *tasks])
-    raise UserError(f"Unknown game {typed}.{hint} The games command lists the Atari games.")
+    if re.search(r"-v\d+$|/", typed) and not typed.lower().startswith("ale/"):
+        hint += f" If a package registers it, name its module too: env={_module_for(typed)}:{typed}"
+    raise UserError(f"Unknown game {typed}.{hint or ' The games command lists the Atari games.'}")
+
+
+def _module_for(env_id: str) -> str:
+    word = _letters(re.split(r"/|-", env_id)[0])
+    return next((m for m in metadata.packages_distributions() if word in _letters(m)), "module")
 
 
 def is_plain_atari(spec: EnvSpec) -> bool:
@@ -78,31 +91,81 @@ def probe(spec: EnvSpec, wishes: Wishes | None = None) -> EnvInfo:
     if spec.name in ROMS and spec.kwargs:
         raise UserError("env_kwargs is for Gymnasium tasks. Set up Atari with sticky and game.*.")
     if is_plain_atari(spec):
-        return _probe_atari(spec.name, spec.mode, spec.difficulty, spec.full_action_space)
+        return _probe_atari(
+            spec.name,
+            spec.mode,
+            spec.difficulty,
+            spec.full_action_space,
+            tuple(map(tuple, spec.actions)),
+        )
     if spec.name in ROMS:
         wishes = dataclasses.replace(wishes, colour=False)
+    key = repr([spec.name, spec.kwargs, spec.wrappers, spec.actions, wishes])
+    if key in _solo:
+        return _solo[key]
     with running(spec), closing(gym.GymEnv(spec)) as env:
-        return env.info(wishes)
+        info = env.info(wishes)
+        if info.solo or (making.is_foreign(EnvSpec(spec.name)) and not _allows_twin(spec, env)):
+            _solo[key] = info = dataclasses.replace(info, solo=True)
+    return info
+
+
+def _allows_twin(spec: EnvSpec, first: gym.GymEnv) -> bool:
+    try:
+        twin = making.make_bare(spec)
+    except UserError:
+        return False
+    if twin.unwrapped is first.env.unwrapped:
+        raise UserError("env= must make a new environment at each call, and it gave the same one.")
+    twin.close()
+    return True
 
 
 @functools.cache  # a sweep asks once per job
-def _probe_atari(name: str, mode: int | None, difficulty: int | None, full: bool) -> EnvInfo:
-    spec = EnvSpec(name, mode=mode, difficulty=difficulty, full_action_space=full)
+def _probe_atari(
+    name: str,
+    mode: int | None,
+    difficulty: int | None,
+    full: bool,
+    actions: tuple[tuple[str, ...], ...],
+) -> EnvInfo:
+    spec = EnvSpec(
+        name,
+        actions=[*map(list, actions)],
+        mode=mode,
+        difficulty=difficulty,
+        full_action_space=full,
+    )
     return AtariGame(spec, 0).info()
 
 
-def needs_this_process(spec: EnvSpec) -> bool:
-    """Whether a worker could not make it: it was registered or defined by the caller itself."""
+def _local_code(spec: EnvSpec) -> list[Any]:
+    """What the calling program itself defined or registered, which no worker could import."""
     known = spec.name in ROMS or ":" in spec.name or packages.package_of(spec.name)
-    registered_here = not known and gym.is_foreign(EnvSpec(spec.name))
-    return registered_here or any(map(plugins.is_local, spec.wrappers))
+    registered = (
+        not known and making.is_foreign(EnvSpec(spec.name)) and gymnasium.registry.get(spec.name)
+    )
+    return [
+        plugins.local_parts([spec.name.removesuffix(names.FACTORY), *spec.wrappers]),
+        registered,
+    ]
 
 
-def screen_rate(spec: EnvSpec) -> int:
-    """Colour screens a second at normal speed. Refuses a task that cannot draw itself."""
-    if is_plain_atari(spec):
-        return _ATARI_FPS
-    with running(spec), closing(gym.GymEnv(spec)) as env:
-        if "rgb_array" not in (env.metadata.get("render_modes") or ()):
-            raise UserError(f"{spec.name} cannot be shown: it has no rgb_array render mode.")
-        return max(round(env.metadata.get("render_fps") or _GYM_FPS), 1)
+def needs_this_process(spec: EnvSpec) -> bool:
+    return any(_local_code(spec))
+
+
+def pack_code(spec: EnvSpec) -> np.ndarray | None:
+    """For a worker's pipe, as Gymnasium's own vectors do it. It never reaches a file."""
+    if not any(code := _local_code(spec)):
+        return None
+    return np.frombuffer(CloudpickleWrapper(lambda: code).__getstate__(), np.uint8)  # type: ignore[arg-type, return-value]
+
+
+def unpack_code(packed: np.ndarray | None) -> None:
+    if packed is not None:
+        wrapper: Any = CloudpickleWrapper.__new__(CloudpickleWrapper)
+        wrapper.__setstate__(packed.tobytes())
+        parts, registered = wrapper()
+        plugins.hand_over(parts)
+        gymnasium.registry.update({registered.id: registered} if registered else {})

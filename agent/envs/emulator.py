@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.core.state import State
-from agent.envs import catalog, gym
+from agent.envs import catalog, making
 from agent.envs.spec import EnvSpec
 
 IDLE, RESTART = -1, -2  # in place of an action: do nothing; give up this episode for a new one
@@ -88,14 +88,15 @@ class Emulator:
         self._length += 1
         self._over = terminated or truncated or self._length >= self._spec.max_steps
         lives_before, self._lives = self._lives, self.env.lives()
-        return reward, terminated or (self._spec.life_loss and self._lives < lives_before)
+        lost_life = self._spec.life_loss and self._lives < lives_before
+        return reward, terminated or lost_life or self.env.ended_return
 
 
 class Group:
     """Several emulators in one process. Requests and replies are state trees."""
 
     def __init__(self, spec: EnvSpec, seeds: list[list[int]], render: bool = False) -> None:
-        self._spec, self._foreign = spec, gym.is_foreign(spec)
+        self._spec, self._foreign, self._render = spec, making.is_foreign(spec), render
         with catalog.running(spec):
             self.emulators = [Emulator(spec, seed, render) for seed in seeds]
 
@@ -109,7 +110,12 @@ class Group:
             pairs = zip(self.emulators, request["actions"], strict=True)
             frames, numbers = zip(*(each.step(action) for each, action in pairs), strict=True)
         marks = [each.mark for each, row in zip(self.emulators, numbers, strict=True) if row[1]]
-        return {"frames": np.stack(frames), "numbers": np.array(numbers, float), "marks": marks}
+        reply = {"frames": np.stack(frames), "numbers": np.array(numbers, float), "marks": marks}
+        if self._render:
+            reply["renders"] = [each.env.renders for each in self.emulators]
+            for each in self.emulators:
+                each.env.renders = []
+        return reply
 
     def close(self) -> None:
         for each in self.emulators:

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions, inside the user's wrappers."""
+"""Any Gymnasium environment as frames, rewards and numbered actions."""
 
 import copy
 import functools
@@ -8,122 +8,105 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from agent.core import plugins, randomness
+from agent.core import randomness
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs import packages, spaces, wrapper_state
-from agent.envs.atari import ROMS
+from agent.envs import actions, consoles, making, masks, spaces
 from agent.envs.atari_env import AtariEnv
 from agent.envs.layout import Framer
 from agent.envs.spec import EnvInfo, EnvSpec
+from agent.envs.whole_episodes import WholeEpisodes, as_number
 
-_SAMPLE_STEPS = 20
+_SAMPLE_STEPS, _USUAL_FPS = 20, 30
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-GymnasiumEnv = gymnasium.Env[Any, Any]
-
-
-class _TrueScore(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Lies under the user's wrappers, and so sees the rewards before they are shaped."""
-
-    true_score = 0.0
-
-    def reset(self, **options: Any) -> Any:
-        self.true_score = 0.0
-        return self.env.reset(**options)
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.true_score += float(result[1])
-        return result
-
-
-def is_foreign(spec: EnvSpec) -> bool:
-    """Whether it runs code other than ALE's and Gymnasium's, which may do anything."""
-    entry_point = getattr(gymnasium.registry.get(spec.name), "entry_point", "")
-    return bool(spec.wrappers) or not (
-        spec.name in ROMS or str(entry_point).startswith("gymnasium.")
-    )
-
-
-def make_bare(spec: EnvSpec, **keywords: Any) -> GymnasiumEnv:
-    with plugins.making("env", spec.name):
-        if spec.name in ROMS:
-            return AtariEnv(spec, **keywords)
-        keywords = {"disable_env_checker": True} | plugins.keywords(spec.kwargs) | keywords
-        return gymnasium.make(packages.registered_id(spec.name), **keywords)
-
-
-def wrap(env: GymnasiumEnv, wrappers: list[str]) -> GymnasiumEnv:
-    for text in wrappers:
-        wrapper, keywords = plugins.find_call("wrappers", text)
-        with plugins.making("wrappers", text):
-            if not isinstance(env := wrapper(env, **keywords), gymnasium.Env):
-                raise TypeError("it gives no Gymnasium environment")
-    return env
-
-
-def restore_statistics(env: GymnasiumEnv, spec: EnvSpec) -> wrapper_state.WrapperState:
-    state = wrapper_state.WrapperState(env)
-    state.set(wrapper_state.unpack(spec.statistics))
-    if spec.frozen and spec.statistics:
-        state.freeze()
-    return state
 
 
 class GymEnv:
     def __init__(self, spec: EnvSpec, render: bool = False) -> None:
-        self._spec, self._foreign = spec, is_foreign(spec)
+        self._spec, self._foreign = spec, making.is_foreign(spec)
         if self._foreign:  # what a constructor draws is part of the task, so it is always the same
             randomness.seed_global(0)
-        self._bare = make_bare(spec, **({"render_mode": "rgb_array"} if render else {}))
-        self._scorer = _TrueScore(self._bare)
-        self._env = wrap(self._scorer, spec.wrappers)
-        self._wrapper_state = restore_statistics(self._env, spec)
+        bare = making.make_bare(spec, **({"render_mode": "rgb_array"} if render else {}))
+        try:
+            self._game = WholeEpisodes(bare, spec)
+            self.env = env = self._game.env
+            self._is_atari, self._is_console = (
+                isinstance(env.unwrapped, AtariEnv),
+                consoles.holds_one(env),
+            )
+            has_pad = self._is_console and isinstance(
+                env.action_space, gymnasium.spaces.MultiBinary
+            )
+            usual = consoles.combinations(env.get_wrapper_attr("buttons")) if has_pad else []
+            wanted = [] if self._is_atari else spec.actions or usual
+            self._names, self._choices = actions.choose(env, wanted)
+        except BaseException:
+            bare.close()
+            raise
+        self._wrapper_state = making.restore_statistics(env, spec)
+        self._spaces = self._own_spaces() if self._foreign else []
         self._framer = spec.layout and Framer(spec.layout, spec.height, spec.width)
-        self._actions = self._discrete_actions()
-        self._sticky = 0.0 if isinstance(self._bare, AtariEnv) else spec.sticky  # ALE has its own
-        self.metadata = self._env.metadata
+        self._skip, self._sticky = (1, 0.0) if self._is_atari else (spec.skip, spec.sticky)
         self.renders: list[np.ndarray] | None = None
+        self.ended_return = False
 
-    def _discrete_actions(self) -> range:
-        if isinstance(actions := self._env.action_space, gymnasium.spaces.Discrete):
-            return range(int(actions.start), int(actions.start + actions.n))
-        kind = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "compound"
-        switch = getattr(self._env.unwrapped, "continuous", None) is True
-        raise UserError(
-            f"env={self._spec.name} has {kind} actions, {actions}. DQN needs a Discrete action "
-            f"space.{' Add env_kwargs.continuous=false for its own discrete form.' * switch}"
-        )
+    def _own_spaces(self) -> list[gymnasium.Space[Any]]:
+        """Spaces have generators of their own, and those of a class are shared by its instances."""
+        bare, names = self.env.unwrapped, ("action_space", "observation_space")
+        for name in names:
+            with suppress(AttributeError):
+                if name not in vars(bare):
+                    setattr(bare, name, copy.deepcopy(getattr(bare, name)))
+        found = (getattr(layer, name) for layer in making.layers(self.env) for name in names)
+        return list({id(space): space for space in found}.values())
 
     def info(self, wishes: spaces.Wishes) -> EnvInfo:
-        meanings: list[str] = getattr(self._env.unwrapped, "get_action_meanings", list)()
-        numbered = [f"action {action}" for action in self._actions]
-        names = list(meanings) if len(meanings) == len(numbered) else numbered
-        observation, info = self._env.reset(seed=0)
-        samples = functools.cache(lambda: [copy.deepcopy(observation), *self._play_a_little()])
-        mask = len(names) if "action_mask" in info else 0
-        layout = spaces.describe(self._env.observation_space, wishes, samples, mask)
+        env, metadata = self.env, self.env.metadata
+        observation, info = self._game.reset(0)
+        source = masks.find(env, self._choices, observation, info)
+        self._play(1, source)  # which shows the old Gym API
+        samples = functools.cache(lambda: self._play(_SAMPLE_STEPS, source))
+        layout = spaces.describe(env.observation_space, wishes, samples, len(self._names), source)
         kinds = {part.kind for part in layout.parts}
         kind: Any = "image" if "screen" in kinds else "board" if "board" in kinds else "vector"
-        if kind == "image" and isinstance(self._bare, AtariEnv):
-            kind = "atari"
-        return EnvInfo(self._spec.name, kind, names, layout, self._actions.start)
+        if kind == "image" and (self._is_atari or self._is_console):
+            kind = "atari" if self._is_atari else "console"
+        timers = [
+            each for each in making.layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)
+        ]
+        fps = metadata.get("render_fps") or metadata.get("video.frames_per_second") or _USUAL_FPS
+        return EnvInfo(
+            self._spec.name,
+            kind,
+            self._names,
+            layout,
+            self._choices,
+            limit=min((each._max_episode_steps for each in timers), default=None),
+            screen_rate=max(round(fps), 1) * ("rgb_array" in (metadata.get("render_modes") or ())),
+            solo=self._is_console,
+        )
 
-    def _play_a_little(self) -> list[Any]:
-        seen, rng = [], np.random.default_rng(0)
-        with suppress(Exception):  # training will meet the same fault, and report it
-            for step in range(_SAMPLE_STEPS):
-                observation, _, terminated, truncated, _ = self._env.step(
-                    self._actions[rng.integers(len(self._actions))]
+    def _play(self, steps: int, source: str | None) -> list[Any]:
+        observation, info = self._game.reset(0)
+        seen, random = [copy.deepcopy(observation)], np.random.default_rng(0)
+        try:
+            for step in range(steps):
+                allowed = self._allowed(source, observation, info)
+                action = random.choice(
+                    len(self._names) if allowed is None else np.flatnonzero(allowed)
                 )
-                seen.append(
-                    self._env.reset(seed=step)[0] if terminated or truncated else observation
-                )
+                observation, _, *ended, info = self._game.step(self._choices.value(action))
+                observation, info = self._game.reset(step) if any(ended) else (observation, info)
+                seen.append(copy.deepcopy(observation))
+        except UserError:
+            raise
+        except Exception:
+            pass  # training will meet the same fault, and report it
         return seen
 
     @property
     def score(self) -> float:
-        return self._scorer.true_score
+        return self._game.score
 
     def mark(self) -> State:
         return self._wrapper_state.get()
@@ -137,25 +120,39 @@ class GymEnv:
         self._last_action: int | None = None
         self._global_seed = seed
         self._reseed()
-        return self._frame(*self._env.reset(seed=seed), first=True)
+        for number, space in enumerate(self._spaces):
+            space.seed(seed + number + 1)
+        self._see(*self._game.reset(seed))
+        return self._frame(first=True)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        last = self._last_action
-        repeats = last is not None and self._random.random() < self._sticky
-        if last is not None and repeats and (self._mask is None or np.ravel(self._mask)[last]):
-            action = last
-        self._last_action = action
+        total, self.ended_return = 0.0, False
         self._reseed()
-        observation, reward, terminated, truncated, info = self._env.step(self._actions[action])
-        if not abs(float(reward)) <= _LARGEST_REWARD:
-            raise ValueError(f"the reward is {reward}, which is not finite in 32 bits")
-        return self._frame(observation, info), float(reward), bool(terminated), bool(truncated)
+        for _ in range(self._skip):
+            last = self._last_action
+            repeats = last is not None and self._random.random() < self._sticky
+            self._last_action = taken = (
+                last if last is not None and repeats and self._may(last) else action
+            )
+            observation, reward, terminated, truncated, info = self._game.step(
+                self._choices.value(taken)
+            )
+            total += as_number(reward)
+            if (terminated or truncated) and (going_on := self._game.go_on(bool(terminated))):
+                self.ended_return, terminated, truncated = bool(terminated), False, False
+                observation, info = going_on
+            self._see(observation, info)
+            if terminated or truncated or self.ended_return or not self._may(action):
+                break
+        if not abs(total) <= _LARGEST_REWARD:
+            raise ValueError(f"the reward is {total}, which is not finite in 32 bits")
+        return self._frame(), total, bool(terminated), bool(truncated)
 
     def lives(self) -> int:
-        return self._bare.game.lives() if isinstance(self._bare, AtariEnv) else 0
+        return self._game.lives if self._is_atari or self._is_console else 0
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
     def _reseed(self) -> None:
         """At every step, since the environments of one process share `random` and `np.random`."""
@@ -163,13 +160,28 @@ class GymEnv:
             self._global_seed += 0x9E3779B1
             randomness.seed_global(self._global_seed)
 
-    def _frame(self, observation: Any, info: dict[str, Any], first: bool = False) -> np.ndarray:
-        spec = self._spec
-        assert spec.layout and self._framer
+    def _allowed(self, source: str | None, observation: Any, info: Any) -> np.ndarray | None:
+        return (
+            masks.allowed(self._choices, masks.read(source, observation, info, self.env))
+            if source
+            else None
+        )
+
+    def _may(self, action: int) -> bool:
+        return self._mask is None or bool(self._mask[action])
+
+    def _see(self, observation: Any, info: Any) -> None:
+        layout = self._spec.layout
+        self.observation = observation
+        self._mask = self._allowed(
+            layout.mask_source if layout and layout.mask else None, observation, info
+        )
         if self.renders is not None:
-            self.renders.append(_as_rgb(self._env.render()))
-        self._mask = info.get("action_mask") if spec.layout.mask else None
-        return self._framer.frame(observation, self._mask, first)
+            self.renders.append(_as_rgb(self.env.render()))
+
+    def _frame(self, first: bool = False) -> np.ndarray:
+        assert self._framer
+        return self._framer.frame(self.observation, self._mask, first)
 
 
 def _as_rgb(rendered: Any) -> np.ndarray:

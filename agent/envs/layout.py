@@ -7,7 +7,6 @@ the bytes of that vector.
 """
 
 import math
-import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -33,6 +32,8 @@ class Part:
     axis: int = 0  # screens and boards: of the height. The width follows, and the rest are planes
     range: list[float] = field(default_factory=list)  # screens: black, white. Boards: the codes
     grey: bool = False
+    strides: list[int] = field(default_factory=lambda: [1, 1])  # boards: of the convolution
+    clips: bool = False  # whether values far out of the usual range count as its edge
     counts: list[int] = field(default_factory=list)  # one-hot: how many values each entry has
     starts: list[int] = field(default_factory=list)  # its least value
     offsets: list[int] = field(default_factory=list)  # and that value's place in the vector
@@ -86,10 +87,12 @@ class Part:
             image = (image[..., :3] @ LUMA)[..., None]
         low, high = self.range
         if image.dtype != np.uint8 or (low, high) != (0, 255):
-            levels = np.rint((image - low) * (255 / (high - low)))
-            if levels.min() < 0 or levels.max() > 255:
-                message = f"{self.name} has pixels outside {low:g} to {high:g}, which are clipped"
-                warnings.warn(f"{message}. Declare its true bounds.", stacklevel=1)
+            levels = np.rint((image - float(low)) * (255 / (high - low)))
+            if not self.clips and (levels.min() < 0 or levels.max() > 255):
+                raise ValueError(
+                    f"{self.name} has pixels from {image.min():g} to {image.max():g}, outside "
+                    f"{low:g} to {high:g}. Declare its true bounds, or set observation.kind=board"
+                )
             image = levels.clip(0, 255).astype(np.uint8)
         return np.concatenate([shrink(plane, height, width) for plane in image.transpose(2, 0, 1)])
 
@@ -113,6 +116,7 @@ class Layout:
     parts: list[Part]
     mask: int = 0  # the number of actions, if the environment says which are allowed
     left_out: list[str] = field(default_factory=list)
+    mask_source: str = "info.action_mask"
     view: View | None = None  # for one colour screen, in place of resizing it
 
     @classmethod
@@ -160,8 +164,6 @@ class Layout:
 
     def _allowed(self, mask: Any) -> np.ndarray:
         allowed = np.ones(self.mask, bool) if mask is None else np.ravel(mask).astype(bool)
-        if len(allowed) != self.mask:
-            raise ValueError(f"action_mask has {len(allowed)} entries, not {self.mask}")
         return (allowed | ~allowed.any()).astype(np.float32)  # a last step often allows nothing
 
 

@@ -2,11 +2,19 @@
 
 import re
 
+from agent.core import plugins
 from agent.envs import packages
+
+FACTORY = plugins.CALL  # ends the name of a class or function that makes the environment
 
 
 def same_game(one: str, other: str) -> bool:
-    """`corridor:Corridor-v0`, `corridor:Corridor` and `Corridor-v0` are one."""
+    """`corridor:Corridor-v0`, `corridor:Corridor` and `Corridor-v0` are one.
+
+    A lambda has no name to go by, so it may stand for any game.
+    """
+    if "<" in one + other and (one.endswith(FACTORY) or other.endswith(FACTORY)):
+        return True
     (*ours, name), (*theirs, other_name) = spelling(one), spelling(other)
     return name == other_name and all(
         a == b or not (a and b) for a, b in zip(ours, theirs, strict=True)
@@ -21,7 +29,11 @@ def spelling(name: str) -> tuple[str, str, str]:
 
 
 def spelt_as(typed: str, stored: str) -> str:
-    """`stored`, if the user named that game with its module; else what they typed."""
-    return (
-        stored if same_game(typed, stored) and spelling(typed)[0] == spelling(stored)[0] else typed
-    )
+    """`stored`, if the user named that game with its module, or gave a factory in its place."""
+    names_its_code = typed.endswith(FACTORY) or spelling(typed)[0] == spelling(stored)[0]
+    return stored if same_game(typed, stored) and names_its_code else typed
+
+
+def to_run(typed: str | None, stored: str) -> str:
+    """The stored spelling, unless the user's names another game or a factory."""
+    return typed if typed and (typed.endswith(FACTORY) or not same_game(typed, stored)) else stored

@@ -13,6 +13,8 @@ from agent.envs.layout import Layout, Part
 
 _LARGEST_BOARD, _MOST_CODES, _MOST_PLANES = 31, 32, 64
 _SMALLEST_BOARD, _SMALLEST_SCREEN, _SURELY_PIXELS = 3, 8, 16
+_BOARD_CELLS = 16  # a side of a large board, after its convolution
+_MOST_CODED = 10_000  # entries of a board whose codes are told apart
 _SUPPORTED = "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Tuple or Dict of those."
 _READABLE = spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
 Path = list[str | int]
@@ -29,7 +31,11 @@ class Wishes:
 
 
 def describe(
-    space: spaces.Space[Any], wishes: Wishes, samples: Callable[[], list[Any]], mask: int = 0
+    space: spaces.Space[Any],
+    wishes: Wishes,
+    samples: Callable[[], list[Any]],
+    actions: int = 0,
+    mask_source: str | None = None,
 ) -> Layout:
     """`samples` gives a few real observations. It is called only where the space leaves doubt."""
     parts, left_out, unused = [], [], set(wishes.skip)
@@ -51,8 +57,10 @@ def describe(
     if not parts:
         raise UserError(f"Nothing is left to see without {', '.join(left_out)}. {_SUPPORTED}")
     left_out += ["colour (observation.colour)"] * any(part.grey for part in parts)
-    left_out += ["the action mask (observation.masks)"] * bool(mask and not wishes.masks)
-    return Layout(parts, mask * wishes.masks, left_out)
+    left_out += ["the action mask (observation.masks)"] * bool(mask_source and not wishes.masks)
+    if mask_source and wishes.masks:
+        return Layout(parts, actions, left_out, mask_source)
+    return Layout(parts, 0, left_out)
 
 
 def _leaves(space: spaces.Space[Any], path: Path) -> Iterator[tuple[Path, spaces.Space[Any]]]:
@@ -79,27 +87,44 @@ def _describe(space: Any, path: Path, wishes: Wishes, samples: Callable[[], list
     grid = Part("board", shape, path, axis)
     if min(grid.sides) < _SMALLEST_BOARD:
         return numbers
-    is_box, is_whole = isinstance(space, spaces.Box), space.dtype.kind != "f"
-    declared = (float(space.low.min()), float(space.high.max())) if is_box else (0.0, 1.0)
-    values = np.array([grid.pick(sample) for sample in samples()], float)
+    declared = (
+        (float(space.low.min()), float(space.high.max()))
+        if isinstance(space, spaces.Box)
+        else (0.0, 1.0)
+    )
+    values = np.array([grid.pick(sample) for sample in samples()])
+    is_whole = space.dtype.kind != "f" and values.dtype.kind != "f"
     seen = (float(values.min()), float(values.max()))
-    codes = _codes(declared, seen) if is_whole else []
-    kind = wishes.kind if wishes.kind != "auto" else _guess(grid, is_whole, bool(codes), declared)
+    if seen[0] < declared[0] or seen[1] > declared[1]:
+        declared = (-math.inf, math.inf)  # the space is wrong about its own data
+    codes, levels = _codes(declared, seen) if is_whole else [], _levels(declared, values, is_whole)
+    kind = (
+        wishes.kind
+        if wishes.kind != "auto"
+        else _guess(grid, is_whole, bool(codes and seen[1]), levels)
+    )
     if kind == "screen":
         grey = not wishes.colour and len(shape) == 3 and grid.planes in (3, 4)
-        return Part("screen", shape, path, axis, _levels(declared, seen, is_whole), grey)
-    binary = declared == (0, 1)
-    return Part("board", shape, path, axis, [] if binary else codes) if kind == "board" else numbers
+        return Part("screen", shape, path, axis, levels or _any_levels(declared, seen), grey)
+    strides = [
+        1 if side <= _LARGEST_BOARD else math.ceil(side / _BOARD_CELLS) for side in grid.sides
+    ]
+    codes = [] if declared == (0, 1) or grid.size > _MOST_CODED else codes
+    return Part("board", shape, path, axis, codes, strides=strides) if kind == "board" else numbers
 
 
-def _guess(grid: Part, is_whole: bool, has_codes: bool, declared: tuple[float, float]) -> str:
-    if max(grid.sides) > _LARGEST_BOARD:
-        fits = min(grid.sides) >= _SMALLEST_SCREEN and grid.planes <= _MOST_PLANES
-        return "screen" if fits else "numbers"
+def _guess(grid: Part, is_whole: bool, has_codes: bool, levels: list[float]) -> str:
+    """Only a screen is rounded to bytes and resized, so only what is surely a picture is one."""
+    short, long = sorted(grid.sides)
+    if long > _LARGEST_BOARD:
+        fits = (
+            short >= (_SMALLEST_SCREEN if is_whole else _SURELY_PIXELS)
+            and grid.planes <= _MOST_PLANES
+        )
+        return "numbers" if not fits else "screen" if levels and not has_codes else "board"
     if len(grid.shape) == 2 and not is_whole:
         return "numbers"  # a table, such as one row per vehicle
-    bounded = math.isfinite(declared[1] - declared[0])
-    pixels = bounded and not has_codes and min(grid.sides) >= _SURELY_PIXELS
+    pixels = levels and not has_codes and short >= _SURELY_PIXELS
     return "screen" if pixels and grid.planes in (1, 3) else "board"
 
 
@@ -112,8 +137,26 @@ def _codes(declared: tuple[float, float], seen: tuple[float, float]) -> list[flo
     return [low, low + roomy[0] - 1] if roomy else []
 
 
-def _levels(declared: tuple[float, float], seen: tuple[float, float], whole: bool) -> list[float]:
-    if not whole and declared == (0, 255) and 0 < seen[1] <= 1:
+def _levels(declared: tuple[float, float], values: np.ndarray, is_whole: bool) -> list[float]:
+    """Black and white, if a byte holds each value whole. Floats must show that they were bytes."""
+    if is_whole:
+        is_bytes = values.dtype == np.uint8 and declared[1] > 255
+        return (
+            [0.0, 255.0]
+            if is_bytes
+            else list(declared) * (_MOST_CODES < declared[1] - declared[0] <= 255)
+        )
+    for low, high in (declared, (0.0, 1.0)) if 0 < declared[1] - declared[0] < math.inf else ():
+        levels = (values.astype(float) - low) * (255 / (high - low))
+        whole = np.abs(levels - levels.round().clip(0, 255)).max() < 1e-3
+        if whole and np.ptp(levels) > _MOST_CODES:
+            return [low, high]
+    return []
+
+
+def _any_levels(declared: tuple[float, float], seen: tuple[float, float]) -> list[float]:
+    """For what the user calls a screen."""
+    if declared == (0, 255) and 0 < seen[1] <= 1:
         return [0.0, 1.0]  # scaled by a wrapper that left the bounds as they were
     if 0 < declared[1] - declared[0] < 2**16:
         return list(declared)

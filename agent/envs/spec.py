@@ -5,7 +5,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from agent.core.errors import UserError
 from agent.core.state import State
+from agent.envs.actions import Choices
 from agent.envs.layout import Layout
 
 
@@ -14,6 +16,7 @@ class EnvSpec:
     name: str
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[str] = field(default_factory=list)
+    actions: list[list[str]] = field(default_factory=list)
     height: int = 84
     width: int = 84
     skip: int = 4
@@ -27,36 +30,51 @@ class EnvSpec:
     sticky: float = 0.0
     layout: Layout | None = None  # None until the environment has been probed
     statistics: str = ""  # what the wrappers start with, as `wrapper_state.pack` gives it
+    solo: bool = False
     frozen: bool = False  # whether they learn nothing more
 
 
 @dataclass(frozen=True)
 class EnvInfo:
     name: str
-    kind: Literal["atari", "image", "board", "vector"]
+    kind: Literal["atari", "console", "image", "board", "vector"]
     actions: list[str]
     layout: Layout
-    first_action: int = 0
+    choices: Choices
+    limit: int | None = None  # the environment's own, in its own steps
+    screen_rate: int = 0  # colour screens a second at normal speed; 0 if it draws none
+    solo: bool = False  # whether a process can hold only one instance
     statistics: str = ""  # of the wrappers, when the agent was saved
 
     @classmethod
     def from_state(cls, state: State) -> "EnvInfo":
-        return replace(cls(**state), layout=Layout.from_state(state["layout"]))
+        return replace(
+            cls(**state),
+            layout=Layout.from_state(state["layout"]),
+            choices=Choices(**state["choices"]),
+        )
 
     @property
     def has_screens(self) -> bool:
         return bool(self.layout.screens)
 
     @property
-    def shows_atari_screen(self) -> bool:
-        """Whether no wrapper has changed its form, so that a view can be fitted to it."""
-        (part, *others), masked = self.layout.parts, self.layout.mask
-        whole = part.shape[1:] == [160, 3] and part.shape[0] >= 210 and part.range == [0, 255]
-        return self.kind == "atari" and whole and not (others or masked or part.path)
+    def takes_view(self) -> bool:
+        """Whether its observation is one colour screen. On Atari, no wrapper has resized it."""
+        (part, *others), least = self.layout.parts, [210, 160] if self.kind == "atari" else [32, 32]
+        colour = part.kind == "screen" and part.shape[2:] == [3] and part.range == [0, 255]
+        whole = colour and part.shape[0] >= least[0] and part.shape[1] >= least[1]
+        return whole and not (others or self.layout.mask or part.path)
+
+    def require_screens(self) -> int:
+        if not self.screen_rate:
+            raise UserError(f"{self.name} cannot be shown: it has no rgb_array render mode.")
+        return self.screen_rate
 
 
 class Env(Protocol):
     renders: list[np.ndarray] | None  # while not None, receives every colour screen
+    ended_return: bool  # whether a wrapper ended the return with the last step, as at a lost life
 
     @property
     def score(self) -> float:

@@ -6,17 +6,22 @@ through the view, so they count in its budget and enter its memory.
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import closing
+from typing import cast
 
 import numpy as np
 
-from agent.envs.atari import AtariGame
+from agent.envs import catalog
+from agent.envs.atari import ROMS, AtariGame
 from agent.envs.atari_screens import Grey, Palette
 from agent.envs.emulator import RESTART, Emulator
+from agent.envs.gym import GymEnv
 from agent.envs.spec import EnvSpec
-from agent.envs.view.data import View
+from agent.envs.view.data import KEYS, View, coarse
 
 MOST_STEPS = 4000
 _STREAM = 6
+Screens = tuple[np.ndarray, np.ndarray, np.ndarray]  # each step's earlier and last; the palette
 
 
 def actions(seed: int, choices: int, steps: int) -> np.ndarray:
@@ -45,14 +50,37 @@ class _Recorder(Grey):
         return self._last
 
 
-def fit_view(spec: EnvSpec, seed: Sequence[int], script: np.ndarray, centred: bool) -> View:
-    from agent.envs.view import fitting  # numba is slow to import
-
-    emulator = Emulator(dataclasses.replace(spec, wrappers=[]), seed)
-    assert isinstance(emulator.env, AtariGame)
-    emulator.env.screens = seen = _Recorder(emulator.env, spec, len(script))
+def _on_atari(emulator: Emulator, game: AtariGame, spec: EnvSpec, script: np.ndarray) -> Screens:
+    game.screens = seen = _Recorder(game, spec, len(script))
     emulator.step(RESTART)
     for seen.step, action in enumerate(script.tolist()):
         emulator.step(action)
-    size = spec.height, spec.width
-    return fitting.fit(seen.earlier, seen.last, seen.palette.colours, script, size, centred)
+    return seen.earlier, seen.last, seen.palette.colours
+
+
+def _on_gymnasium(emulator: Emulator, env: GymEnv, script: np.ndarray) -> Screens:
+    """Colours are numbered as they show. Past a byte's worth, the rest share the last number."""
+    emulator.step(RESTART)
+    screens = np.empty((len(script), *env.observation.shape[:2]), np.uint8)
+    numbers, palette, known = np.full(2**15, -1, np.int16), np.zeros(KEYS, np.int64), 0
+    for step, action in enumerate(script.tolist()):
+        emulator.step(action)
+        colours = coarse(env.observation.astype(np.uint8, copy=False))
+        if (indices := numbers.take(colours)).min() < 0:
+            for colour in np.unique(colours[indices < 0]):
+                numbers[colour], palette[known], known = known, colour, min(known + 1, KEYS - 1)
+            indices = numbers.take(colours)
+        screens[step] = indices
+    return screens, screens, palette
+
+
+def fit_view(spec: EnvSpec, seed: Sequence[int], script: np.ndarray, centred: bool) -> View:
+    from agent.envs.view import fitting  # numba is slow to import
+
+    spec = dataclasses.replace(spec, wrappers=[]) if spec.name in ROMS else spec
+    with catalog.running(spec), closing((emulator := Emulator(spec, seed)).env) as env:
+        if isinstance(env, AtariGame):
+            screens = _on_atari(emulator, env, spec, script)
+        else:
+            screens = _on_gymnasium(emulator, cast(GymEnv, env), script)
+    return fitting.fit(*screens, script, (spec.height, spec.width), centred)

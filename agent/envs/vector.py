@@ -7,14 +7,14 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Self, cast
+from typing import IO, Any, Self, cast
 
 import numpy as np
 import psutil
 
 from agent.core.errors import RunError
 from agent.core.state import State, read_state, write_state
-from agent.envs import catalog, gym, wrapper_state
+from agent.envs import catalog, making, wrapper_state
 from agent.envs.emulator import Group, TimeStep, fingerprint
 from agent.envs.spec import EnvSpec
 
@@ -22,7 +22,7 @@ from agent.envs.spec import EnvSpec
 class _Worker:
     """Pipes rather than shared memory: either side's death closes them, and nothing can leak."""
 
-    def __init__(self, spec: EnvSpec, seeds: list[list[int]]) -> None:
+    def __init__(self, spec: EnvSpec, seeds: list[list[int]], render: bool) -> None:
         single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "agent.envs.worker"],
@@ -35,7 +35,14 @@ class _Worker:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
-        self.send({"spec": dataclasses.asdict(spec), "seeds": seeds})
+        self.send(
+            {
+                "spec": dataclasses.asdict(spec),
+                "seeds": seeds,
+                "render": render,
+                "code": catalog.pack_code(spec),
+            }
+        )
 
     def send(self, request: State) -> None:
         with suppress(OSError):  # `receive` reports a dead worker, with its last words if any
@@ -86,21 +93,24 @@ class VectorEnv:
         self, spec: EnvSpec, count: int, seed: Sequence[int], workers: int, render: bool = False
     ) -> None:
         """With 0 `workers` it runs in place, except for foreign code, which might hang there."""
-        if render or catalog.needs_this_process(spec):
+        if spec.solo:
+            workers = count
+        elif render or catalog.needs_this_process(spec):
             workers = 0
-        elif gym.is_foreign(spec):
+        elif making.is_foreign(spec):
             workers = max(workers, 1)
         self.count = count
         self.waiting_since: float | None = None  # on the monotonic clock
         seeds = [[*seed, index] for index in range(count)]
         shares = np.array_split(np.arange(count), min(max(workers, 1), count))
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
-        self._groups = [
-            _Worker(spec, seeds[share]) if workers else _InProcess(spec, seeds[share], render)
+        self._groups: list[Any] = [
+            (_Worker if workers else _InProcess)(spec, seeds[share], render)
             for share in self._shares
         ]
         self._histories: list[State] = [{"number": 0, "mark": {}, "actions": []} for _ in seeds]
         self._latest: TimeStep | None = None
+        self.renders: list[list[np.ndarray]] = []  # with `render`: the last step's colour screens
         self._has_wrappers, self._answering = not catalog.is_plain_atari(spec), False
         self._statistics = spec.statistics
 
@@ -114,6 +124,7 @@ class VectorEnv:
         frames = np.concatenate([reply["frames"] for reply in replies])
         first, terminal, over = numbers[1:4] > 0
         self._latest = step = TimeStep(frames, numbers[0], first, terminal, over, *numbers[4:])
+        self.renders = [each for reply in replies for each in reply.get("renders", ())]
         marks = (mark for reply in replies for mark in reply["marks"])
         for env, (history, action) in enumerate(zip(self._histories, self._actions, strict=True)):
             if first[env]:
@@ -133,12 +144,6 @@ class VectorEnv:
             return wrapper_state.pack(self._groups[0].receive()["mark"])
         except RunError:
             return wrapper_state.pack(self._histories[0]["mark"])
-
-    def take_renders(self, index: int) -> list[np.ndarray]:
-        """The colour screens since the last call. Needs `render`."""
-        env = cast(_InProcess, self._groups[0]).emulators[index].env
-        renders, env.renders = env.renders, []
-        return renders or []
 
     def get_state(self) -> list[State]:
         if (step := self._latest) is not None:

@@ -19,6 +19,7 @@ def main() -> None:
     from agent.core import machine
     from agent.core.errors import RunError, UserError
     from agent.core.state import read_state, write_state
+    from agent.envs import catalog
     from agent.envs.emulator import Group
     from agent.envs.layout import Layout
     from agent.envs.spec import EnvSpec
@@ -29,7 +30,8 @@ def main() -> None:
         try:
             setup = read_state(sys.stdin.buffer)
             spec = EnvSpec(**setup["spec"] | {"layout": Layout.from_state(setup["spec"]["layout"])})
-            with closing(Group(spec, setup["seeds"])) as group:
+            catalog.unpack_code(setup["code"])
+            with closing(Group(spec, setup["seeds"], setup["render"])) as group:
                 while True:
                     write_state(replies, group.serve(read_state(sys.stdin.buffer)))
                     replies.flush()

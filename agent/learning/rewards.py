@@ -12,15 +12,10 @@ class RewardScale:
 
     def __init__(self) -> None:
         self._total, self._count = 0.0, 0
-        self.smallest = 0.0
 
     def observe(self, rewards: np.ndarray) -> None:
         self._total += float(np.abs(rewards).sum(dtype=float))
         self._count += int(np.count_nonzero(rewards))
-        if rewards.any():
-            self.smallest = min(
-                self.smallest or math.inf, float(np.abs(rewards[rewards != 0]).min())
-            )
 
     def suggest(self, current: float) -> float:
         typical = self._total / self._count if self._count else current
@@ -29,8 +24,7 @@ class RewardScale:
         return 2.0 ** min(max(round(math.log2(typical)), -120), 120)
 
     def state_dict(self) -> dict[str, float]:
-        return {"total": self._total, "count": self._count, "smallest": self.smallest}
+        return {"total": self._total, "count": self._count}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
         self._total, self._count = state["total"], int(state["count"])
-        self.smallest = state.get("smallest", 0.0)

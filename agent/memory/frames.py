@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -9,10 +10,11 @@ import zstandard
 
 from agent.core.jit import compiled
 from agent.core.state import as_bytes
-from agent.memory import deltas
+from agent.memory import deltas, repeats
 
 BLOCK = 8  # consecutive frames of one emulator differ little, so they are compressed together
-_ZSTD, _DELTAS = 0, 1  # a sealed block's last byte
+_ZSTD, _DELTAS, _REPEATS = range(3)  # a sealed block's last byte
+_MOST_WORDS = 450  # a frame. Past them, speed is not worth the RAM that zstd would save
 
 
 class FrameStore(Protocol):
@@ -69,7 +71,7 @@ def _plan(
 
 
 class CompressedFrames:
-    """Blocks that change little are kept as deltas, which decode fastest. zstd takes the rest."""
+    """Deltas for blocks that change little, `repeats` for flat ones, and zstd for the rest."""
 
     def __init__(self, rows: int, envs: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._rows, self._envs = rows, envs
@@ -78,6 +80,7 @@ class CompressedFrames:
         self._pages = np.zeros((1 + envs, BLOCK, *shape), dtype)
         self._reference: np.ndarray | None = None
         self._scratch = np.empty(self._pages[0].nbytes // 8 + 64, np.uint8)
+        self._words = np.empty(min(self._pages[0].nbytes // 12, BLOCK * _MOST_WORDS), np.uint32)
         self._open = (0, 0)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -97,6 +100,10 @@ class CompressedFrames:
             self._reference = page[-1].copy()
         length = deltas.encode(page, self._reference, self._scratch)
         if not 0 <= length <= page.nbytes // 32:
+            has_words = page.shape[1] % 4 == 0 and len(self._words) > BLOCK
+            count = repeats.encode(page.view(np.uint32), self._words) if has_words else -1
+            if count >= 0 and not 0 <= length <= count:
+                return self._words[:count].tobytes() + bytes([_REPEATS] * 4)
             packed = self._compressor.compress(as_bytes(page))
             if length < 0 or 2 * len(packed) < length:
                 return packed + bytes([_ZSTD])
@@ -110,14 +117,19 @@ class CompressedFrames:
             grown[:kept] = self._pages[:kept]
             self._pages = grown
         sealed, pages = [self._sealed[block] for block in blocks.tolist()], self._bytes()[kept:]
-        for at, packed in enumerate(sealed):
-            if packed[-1] == _ZSTD:
-                self._decompressor.stream_reader(packed).readinto(pages[at].data.cast("B"))
-                sealed[at] = b""
-        if data := b"".join(sealed):
-            assert self._reference is not None
-            lengths = np.fromiter(map(len, sealed), np.int64, len(sealed))
-            deltas.decode(np.frombuffer(data, np.uint8), lengths, wanted, self._reference, pages)
+        for kind in {packed[-1] for packed in sealed}:
+            chosen = [packed if packed[-1] == kind else b"" for packed in sealed]
+            if kind == _ZSTD:
+                for packed, page in compress(zip(chosen, pages, strict=False), chosen):
+                    self._decompressor.stream_reader(packed).readinto(page.data.cast("B"))
+                continue
+            data = np.frombuffer(b"".join(chosen), np.uint8)
+            lengths = np.fromiter(map(len, chosen), np.int64, len(chosen))
+            if kind == _REPEATS:
+                repeats.decode(data.view(np.uint32), lengths // 4, wanted, pages.view(np.uint32))
+            else:
+                assert self._reference is not None
+                deltas.decode(data, lengths, wanted, self._reference, pages)
         return self._pages.reshape(-1, *self._pages.shape[2:]), places.reshape(slots.shape)
 
     def _bytes(self) -> np.ndarray:

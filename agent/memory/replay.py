@@ -53,7 +53,6 @@ class Replay:
         self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
         self.gamma, self.clip_rewards = checks.number("gamma", gamma, 1), bool(clip_rewards)
         self.horizon = self.n_step  # may be lowered at any time: returns are summed when sampling
-        self.reward_unit = 0.0
         self.frame_blanks = packing.blanks(frame_shape, dtype)
         self._frame_packing = Packing(self.frame_blanks) if packing.is_nested(frame_shape) else None
         self.blank = (
@@ -425,7 +424,6 @@ class Replay:
             n_step,
             self.gamma,
             clip,
-            self.reward_unit,
             batch.id,
             batch.action,
             batch.reward,

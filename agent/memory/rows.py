@@ -81,7 +81,6 @@ def trace_transitions(
     n_step: int,
     gamma: float,
     clip: bool,
-    unit: float,
     out_id: np.ndarray,
     out_action: np.ndarray,
     out_reward: np.ndarray,
@@ -103,13 +102,7 @@ def trace_transitions(
             if not _follows(marks[following]):
                 break
             last = following
-            total += discount * (
-                np.sign(rewards[last]) * np.sqrt(abs(rewards[last]) / unit)
-                if unit
-                else min(max(rewards[last], -1.0), 1.0)
-                if clip
-                else rewards[last]
-            )
+            total += discount * (min(max(rewards[last], -1.0), 1.0) if clip else rewards[last])
             discount *= gamma
             if marks[last] & TERMINAL:
                 discount = 0.0

@@ -16,7 +16,7 @@ _BESIDE_SCREENS = 64  # features for the numbers that come with a screen
 
 
 class _Board(nn.Module):
-    """A 3x3 convolution over the cells. Codes are told apart, and keep their size as well."""
+    """A convolution over the cells. Codes are told apart, and keep their size as well."""
 
     codes: Tensor
 
@@ -25,11 +25,15 @@ class _Board(nn.Module):
         self._part, planes = part, stack * part.planes
         low, high = part.range or (0, -1)
         self.register_buffer("codes", torch.arange(low, high + 1), persistent=False)
-        self.standardize = Standardize(part.planes)
+        self.standardize = Standardize(part.planes, part.clips)
         self.embed = (
             nn.Linear(planes * (len(self.codes) + 1), _CODE_FEATURES) if part.range else None
         )
-        self.convolve = nn.Conv2d(_CODE_FEATURES if part.range else planes, _BOARD_FILTERS, 3)
+        down, across = part.strides
+        inputs, kernel = _CODE_FEATURES if part.range else planes, (2 * down + 1, 2 * across + 1)
+        self.convolve = nn.Conv2d(
+            inputs, _BOARD_FILTERS, kernel, (down, across), (down - 1, across - 1)
+        )
 
     def cells(self, values: Tensor) -> Tensor:
         """(batch, stack, size) -> (batch, height, width, stack, plane)."""
@@ -69,7 +73,7 @@ class Encoders(nn.Module):
                 continue
             flat += part.size
             raw = part.kind == "one_hot" or not (settings.normalize or layout.screens)
-            self.readers.append(nn.Identity() if raw else Standardize(part.size))
+            self.readers.append(nn.Identity() if raw else Standardize(part.size, part.clips))
         beside = config.Network(trunk="mlp", hidden=_BESIDE_SCREENS)
         rest = beside if layout.screens else settings
         self.rest = make_trunk(rest, (stack, flat)) if flat else None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_FARTHEST = 10  # deviations. A value that was never seen must not swamp the others
+_FARTHEST = 10  # deviations. Past them a value grows by its logarithm, and swamps no other
 
 
 @contextmanager
@@ -95,8 +95,9 @@ class Standardize(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, clips: bool = False) -> None:
         super().__init__()
+        self.clips = clips
         self.register_buffer("count", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
@@ -112,4 +113,10 @@ class Standardize(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         deviation = self.variance.sqrt() + 1e-6 * self.mean.abs() + 1e-12
-        return ((values - self.mean) / deviation).clamp(-_FARTHEST, _FARTHEST)
+        standard = (values - self.mean) / deviation
+        near = standard.clamp(-_FARTHEST, _FARTHEST)
+        return (
+            near
+            if self.clips
+            else near + near.sign() * (standard - near).abs().clamp(max=1e30).log1p()
+        )

@@ -130,16 +130,10 @@ class Motion(nn.Module, Layer):
         )
         # A median, unlike a mean, equals most pixels exactly, and so makes the input sparse.
         background = np.median(frames, axis=0).astype(np.uint8)
-        import os
-
-        if os.environ.get("BG") == "0":
-            background *= 0
         before, after = (np.abs(each.astype(np.float32) - background) for each in (frames, later))
         peak = float(before.max(axis=(1, 2)).mean())
         self.background.copy_(torch.from_numpy(background))
-        self.scale.fill_(
-            float(os.environ.get("PEAK", 3)) / max(peak, 16)
-        )  # the floor guards against a warm-up that is still
+        self.scale.fill_(3 / max(peak, 16))  # the floor guards against a warm-up that is still
         self.steered.copy_(torch.from_numpy(steered_axes(before, actions.cpu().numpy(), after)))
         self.calibrated.fill_(True)
 
@@ -237,4 +231,4 @@ class MotionTrunk(nn.Sequential):
         """A frame's planes may lie one below the other. `then` follows in the same pass."""
         motion: Any = self._modules["0"]
         stacks = stacks.reshape(stacks.shape[0], *motion.shape)
-        return chain.run([*self, *then], stacks, motion.draw_shifts(len(stacks), shift))
+        return chain.run([*self, *then], stacks, motion.draw_shifts(stacks.shape[0], shift))

@@ -35,7 +35,7 @@ class LiveGame:
             self._actor.see(step.frame, step.first)
             q, stack = self._actor.q_values()[0], self._actor.stacks[0]
         return FrameInfo(
-            renders=self._envs.take_renders(0),
+            renders=self._envs.renders[0],
             stack=stack,
             q=q,
             action=action,

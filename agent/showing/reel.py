@@ -9,11 +9,10 @@ import numpy as np
 import pygame
 
 from agent import config
-from agent.checkpoint import build, snapshots, trust, weights
+from agent.checkpoint import snapshots, trust, weights
 from agent.checkpoint.snapshots import Snapshot
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs import catalog
 from agent.envs.emulator import RESTART
 from agent.graphics import drawing, video
 from agent.graphics.frame_info import FrameInfo
@@ -50,7 +49,7 @@ def record(
 ) -> list[State]:
     settings, info = ages[-1].settings, ages[-1].info
     rate, random = (
-        catalog.screen_rate(build.env_spec(settings, info)),
+        info.require_screens(),
         np.random.default_rng(asked.seed),
     )
     with ExitStack() as stack:

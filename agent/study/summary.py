@@ -98,7 +98,11 @@ def summarise(root: Path) -> dict[str, Any]:
             if failure := folder.failure(path):
                 raise _LeftOutError(f"failed: {failure}")
             run = _read(path, name)
-            known = (each for each in spellings if names.same_game(each, run.settings.env))
+            known = (
+                each
+                for each in spellings
+                if "<" not in each + run.settings.env and names.same_game(each, run.settings.env)
+            )
             run.settings.env = next(known, run.settings.env)
             spellings[run.settings.env] = None
             groups[json.dumps(run.configuration, sort_keys=True)].append(run)
@@ -118,6 +122,11 @@ def summarise(root: Path) -> dict[str, Any]:
     }
 
 
+def _rules(protocol: dict[str, Any]) -> str:
+    """Less the limit, which each environment may have of its own."""
+    return json.dumps({key: value for key, value in protocol.items() if key != "max_steps"})
+
+
 def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
     """The runs that were evaluated in the most common way, each game and seed once."""
 
@@ -127,9 +136,12 @@ def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
     kept: dict[tuple[str, int], _Run] = {}
     for run in runs:
         counts = Counter(
-            json.dumps(each.evaluation["protocol"]) for each in runs if kind(each) == kind(run)
+            _rules(each.evaluation["protocol"]) for each in runs if kind(each) == kind(run)
         )
-        usual, mine = json.loads(counts.most_common(1)[0][0]), run.evaluation["protocol"]
+        usual, mine = (
+            json.loads(counts.most_common(1)[0][0]),
+            json.loads(_rules(run.evaluation["protocol"])),
+        )
         if odd := [f"{k}={mine.get(k, 0)}" for k in usual | mine if usual.get(k) != mine.get(k)]:
             left_out.append({"run": run.name, "reason": f"evaluated differently: {', '.join(odd)}"})
         elif (twin := kept.setdefault((run.settings.env, run.settings.seed), run)) is not run:
@@ -239,7 +251,7 @@ def _cautions(configurations: list[dict[str, Any]]) -> list[str]:
         f"{met_limit} of {played} evaluation games met the frame or time limit. On Atari, "
         "stalling is not skill.": met_limit,
         "The configurations were evaluated differently, so compare them with care.": (
-            len({json.dumps(each["protocol"]) for each in configurations}) > 1
+            len({_rules(each["protocol"]) for each in configurations}) > 1
         ),
         "The configurations cover different games, so their overall figures do not compare.": (
             len({tuple(each["games"]) for each in configurations}) > 1

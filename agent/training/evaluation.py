@@ -92,13 +92,11 @@ class Evaluation:
 
     def _play(self, envs: VectorEnv, episodes: list[Episode]) -> None:
         rules, count, game = self.settings.eval, envs.count, self.settings.game
-        whole = config.Game()
-        full_length = (
-            whole.max_steps * whole.skip // game.skip
-            if self.info.kind == "atari"
-            else whole.max_steps
+        cuts_at = (
+            game.max_steps
+            if (game.max_steps or np.inf) < build.usual_limit(self.settings, self.info)
+            else None
         )
-        cuts_at = game.max_steps if game.max_steps < full_length else None
         actor = Actor(policy.of(self.network), build.stacker(self.settings, self.info, count))
         is_grey_screen = self.info.layout.planes == 1 and not self.info.layout.size
         randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
@@ -123,7 +121,7 @@ class Evaluation:
                 saliency = functools.partial(policy.saliency, self.network, stacks[env])
                 if self.viewer and not self.viewer(
                     FrameInfo(
-                        renders=envs.take_renders(env),
+                        renders=envs.renders[env],
                         stack=stacks[env],
                         q=q[env],
                         action=int(actions[env]),
@@ -142,8 +140,10 @@ class Evaluation:
         settings, game = self.settings, self.settings.game
         rules: dict[str, Any] = {"episodes": self.episodes, "epsilon": settings.eval.epsilon}
         optional: dict[str, Any] = {"sticky": settings.sticky, "patience": settings.eval.patience}
+        usual = build.usual_limit(settings, self.info)
+        limit = min(game.max_steps or usual, usual) if self.info.limit else game.max_steps or usual
         if self.info.kind == "atari":
-            rules |= {"sticky": settings.sticky, "noops": game.noops, "max_steps": game.max_steps}
+            rules |= {"sticky": settings.sticky, "noops": game.noops}
             optional |= game.model_dump(include={"mode", "difficulty", "full_action_space"})
-        optional["max_steps"] = game.max_steps != config.Game().max_steps and game.max_steps
+        rules["max_steps"] = limit
         return rules | {name: value for name, value in optional.items() if value}

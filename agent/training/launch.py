@@ -17,7 +17,7 @@ from agent.checkpoint.sources import open_source
 from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import DivergedError, RunError
-from agent.envs import gym, survey
+from agent.envs import making, survey
 from agent.envs.vector import VectorEnv
 from agent.exchange import importer
 from agent.exchange.experience import Experience
@@ -219,7 +219,7 @@ _NOT_REPLAYED = (
 def _survey(plan: Plan) -> np.ndarray:
     """Fit the plan's view, if it lacks one. Returns the actions that the run must then repeat."""
     settings, info = plan.settings, plan.info
-    if settings.game.view == "resized" or info.layout.view or not info.shows_atari_screen:
+    if settings.game.view == "resized" or info.layout.view:
         return np.zeros(0, int)
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
     script = survey.actions(settings.seed, len(info.actions), steps)
@@ -234,7 +234,7 @@ def _start_envs(plan: Plan, stack: ExitStack, cores: int, threads: int) -> Vecto
     if settings.updates:
         return None
     spec = build.env_spec(settings, plan.info, frozen=False)
-    cheap_steps = not (plan.info.has_screens or gym.is_foreign(spec))
+    cheap_steps = not (plan.info.has_screens or making.is_foreign(spec))
     workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - threads, 1)
     return stack.enter_context(
         VectorEnv(spec, settings.envs, [settings.seed, _ENV_STREAM], workers)

@@ -19,10 +19,9 @@ import numpy as np
 import psutil
 
 from agent import config
-from agent.checkpoint import build, weights
+from agent.checkpoint import weights
 from agent.core.errors import RunError, UserError
 from agent.core.state import State, read_state, write_state
-from agent.envs import catalog
 from agent.envs.spec import EnvInfo
 from agent.graphics import viewers
 from agent.graphics.frame_info import FrameInfo, Show
@@ -96,7 +95,7 @@ def _show_training() -> None:
     settings = config.validate(config.Train, setup["config"])
     info = EnvInfo.from_state(setup["info"])
     network = weights.make_network(settings, info)
-    show = Show(info.name, info.actions, None, catalog.screen_rate(build.env_spec(settings, info)))
+    show = Show(info.name, info.actions, None, info.require_screens())
     with devices.configured(1), viewers.gather(show, watch=True) as (view, picture):
 
         def view_newest(frame: FrameInfo) -> bool:

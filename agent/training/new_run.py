@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from agent import config
-from agent.checkpoint import build, folder, snapshots, sources, trust
+from agent.checkpoint import build, folder, interface, snapshots, sources, trust
 from agent.config import Role, composition
 from agent.config.keys import Values
 from agent.config.layers import Layer, Layers
@@ -12,7 +12,16 @@ from agent.envs.spec import EnvInfo
 from agent.training import planning
 from agent.training.planning import Asked, Plan
 
-_DEFAULT_RECIPES = {"atari": "quick", "image": "quick", "board": "board", "vector": "vector"}
+_DEFAULT_RECIPES = {
+    "atari": "quick",
+    "console": "quick",
+    "image": "quick",
+    "board": "board",
+    "vector": "vector",
+}
+_CONSOLES = 4  # each needs a process
+_USUAL_SIDE, _SMALL_SCREEN = 40, 64  # in a small screen each pixel may matter, so it is not shrunk
+_LARGE_BOARD = 4000  # numbers. Past them, fewer rows keep the memory within 2 GB
 
 
 def plan_new_run(asked: Asked) -> Plan:
@@ -21,9 +30,7 @@ def plan_new_run(asked: Asked) -> Plan:
     inherited = config.with_role(init.values, Role.INHERITED) if init else {}
     if init:
         keys = (*trust.NETWORK, *trust.ENVIRONMENT)
-        trust.require_named(
-            init.folder, init.settings, keys, {n: chosen.get(n) for n in chosen.chosen}
-        )
+        trust.require_named(init.folder, init.settings, keys, planning.named(init, chosen))
     # The environment decides the default recipe, so it is looked at first.
     first = _environment([Layer("init", inherited), *asked.layers])
     info = build.probe(first)
@@ -35,7 +42,8 @@ def plan_new_run(asked: Asked) -> Plan:
     layers = Layers(
         [
             Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind)),
-            Layer("your other keys", _implied(chosen, info, from_weights=bool(init))),
+            Layer("the environment", _for_environment(info, recipe, chosen)),
+            Layer("your other keys", _implied(chosen, from_weights=bool(init))),
             Layer("memory.load", origin.keys_for(info) if origin else {}),
             Layer("init", inherited),
             *asked.layers,
@@ -45,7 +53,7 @@ def plan_new_run(asked: Asked) -> Plan:
     settings = layers.settings()
     if init:
         planning.refuse_changes(init, config.values(settings), Role.SHAPE)
-    info = planning.interface_for(init, settings) if init else build.probe(settings)
+    info = interface.fitted(init, settings) if init else build.probe(settings)
     if origin and origin.view and settings.game.view != "resized" and not info.layout.view:
         info = replace(info, layout=replace(info.layout, view=origin.view))
     plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
@@ -69,13 +77,33 @@ def _environment(layers: list[Layer]) -> config.Train:
     return settings
 
 
-def _implied(chosen: Layers, info: EnvInfo, from_weights: bool) -> Values:
+def _implied(chosen: Layers, from_weights: bool) -> Values:
     """What the user's choices mean for keys that they left to the recipe."""
     implied = planning.schedule_implied(chosen)
     if chosen.get("updates") or chosen.get("minutes"):
         implied["steps"] = None
     if {"loss.low", "loss.high"} & chosen.chosen and not from_weights:
         implied["scale_rewards"] = False  # a range that the user fixed is in their own units
-    if info.kind == "atari" and not info.shows_atari_screen:
-        implied |= {"game.view": "resized", "game.stack": 4}
     return implied
+
+
+def _for_environment(info: EnvInfo, recipe: str, chosen: Layers) -> Values:
+    values: Values = {}
+    if info.kind not in ("atari", "console"):
+        values |= {"game.skip": 1, "game.max_steps": None}
+        wanted = (chosen.get("game.max_steps") or 0) * (chosen.get("game.skip") or 1)
+        if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
+            values["env_kwargs.max_episode_steps"] = wanted
+    elif not info.takes_view:
+        values |= {"game.view": "resized", "game.stack": 4}
+    if info.kind == "console":
+        values["envs"] = _CONSOLES
+    sides = [side for part in info.layout.screens for side in part.sides]
+    if info.kind == "image" and recipe == "quick" and _USUAL_SIDE < max(sides) <= _SMALL_SCREEN:
+        values |= {
+            "game.height": max(*sides[::2], _USUAL_SIDE),
+            "game.width": max(*sides[1::2], _USUAL_SIDE),
+        }
+    if not sides and info.layout.size > _LARGE_BOARD:
+        values["memory.capacity"] = 100_000 * _LARGE_BOARD // info.layout.size
+    return values

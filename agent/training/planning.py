@@ -1,6 +1,5 @@
 """What planning a new run and planning a resume share."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +41,10 @@ class Plan:
 
     def checked(self, layers: Layers) -> "Plan":
         conflicts.refuse(self.settings, self.info.kind, layers.chosen)
+        if self.settings.game.view != "resized" and not self.info.takes_view:
+            raise UserError(
+                f"game.view={self.settings.game.view} needs one RGB screen. Use resized."
+            )
         build.choose_store(self.settings, self.info)
         self.warnings += conflicts.without_effect(self.settings, self.info.kind, layers.chosen)
         if database := self.settings.memory.sqlite:  # so that a resume from elsewhere finds it
@@ -72,6 +75,14 @@ def recipe_layer(overrides: Values) -> tuple[str | None, Layer]:
     return values.pop("recipe", None), Layer(str(path), values)
 
 
+def named(source: Snapshot, chosen: Layers) -> Values:
+    """The code that the user names for this start."""
+    values = {key: chosen.get(key) for key in chosen.chosen}
+    if "env" in values:
+        values["env"] = names.spelt_as(values["env"], source.settings.env)
+    return values
+
+
 def schedule_implied(chosen: Layers) -> Values:
     """An end that the user gives the learning rate follows the budget, not the recipe's steps."""
     return {"schedule.lr.steps": None} if "schedule.lr.end" in chosen.chosen else {}
@@ -79,23 +90,9 @@ def schedule_implied(chosen: Layers) -> Values:
 
 def refuse_changes(source: Snapshot, wanted: Values, least: Role) -> None:
     for key, value in config.with_role(wanted, least).items():
-        if value != (saved := source.values.get(key)):
+        saved = source.values.get(key)
+        if value != saved and not (key == "env" and names.same_game(value, str(saved))):
             raise UserError(
                 f"{source.folder} has {key}={saved}, which cannot change to {value}. "
                 "Leave the key out, or start a new run."
             )
-
-
-def interface_for(source: Snapshot, settings: config.Train) -> EnvInfo:
-    """The environment as the stored weights know it, if it is theirs. Another must look alike."""
-    old, new = source.info, build.probe(settings)
-    was, now = (build.blank_frame(settings, each).shape for each in (old, new))
-    read = [[(p.path, math.prod(p.shape)) for p in each.layout.parts] for each in (old, new)]
-    is_theirs = names.same_game(old.name, new.name) and read[0] == read[1]
-    if old.actions != new.actions or not (is_theirs or was == now):
-        raise UserError(
-            f"{source.folder} is for {old.name}, with frames of {was} and the actions "
-            f"{', '.join(old.actions)}. {new.name} has frames of {now} and the actions "
-            f"{', '.join(new.actions)}."
-        )
-    return old if is_theirs else new

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agent import config
-from agent.checkpoint import folder, snapshots, trust
+from agent.checkpoint import folder, interface, snapshots, trust
 from agent.checkpoint.snapshots import Snapshot
 from agent.config import Role
 from agent.config.keys import Values
@@ -28,7 +28,7 @@ def plan_resume(text: str, asked: Asked) -> Plan:
     if not home and target and folder.holds_run(target):
         raise UserError(f"{target} already holds a run. Choose another run= folder.")
     chosen, warnings = Layers(asked.layers), list[str]()
-    trust.require_named(source.folder, source.settings, trust.ALL, _named(source, chosen))
+    trust.require_named(source.folder, source.settings, trust.ALL, planning.named(source, chosen))
     edits = {
         name: value for name, value in _edits(source, home).items() if name not in chosen.values
     }
@@ -58,24 +58,17 @@ def plan_resume(text: str, asked: Asked) -> Plan:
     planning.refuse_changes(source, config.values(settings), Role.FIXED)
     _check_limits(source, settings, layers)
     warnings += [f"{n}={v} is taken from the edited {folder.CONFIG}." for n, v in edits.items()]
-    info, overrides = planning.interface_for(source, settings), source.overrides | asked.overrides
+    info, overrides = interface.fitted(source, settings), source.overrides | asked.overrides
     plan = Plan(settings, overrides, info, home or target, source, in_place=bool(home))
     plan.history, plan.warnings = _history(source, settings), warnings
     return plan.checked(layers)
 
 
-def _named(source: Snapshot, chosen: Layers) -> Values:
-    named = {key: chosen.get(key) for key in chosen.chosen}
-    return named | (
-        {"env": names.spelt_as(named["env"], source.settings.env)} if "env" in named else {}
-    )
-
-
 def _as_stored(source: Snapshot, chosen: Layers) -> Values:
     """Keys that say in other words what the snapshot holds, as when a command is repeated."""
     same = [key for key in ("init", "memory.load") if source.overrides.get(key) == chosen.get(key)]
-    same += ["env"] * names.same_game(chosen.get("env") or "", source.settings.env)
-    return {key: source.values[key] for key in same}
+    env = names.to_run(chosen.get("env"), source.settings.env)
+    return {key: source.values[key] for key in same} | {"env": env}
 
 
 def _implied(source: Snapshot, chosen: Layers) -> Values:
@@ -107,7 +100,9 @@ def _check_limits(source: Snapshot, settings: config.Train, layers: Layers) -> N
 def _history(source: Snapshot, settings: config.Train) -> list[State]:
     """A run whose settings changed on the way is no sample of its last ones."""
     before, now = config.defining(source.values), config.values(settings)
-    changed = {key: value for key, value in before.items() if now.get(key) != value}
+    changed = {
+        key: value for key, value in before.items() if now.get(key) != value and key != "env"
+    }
     return source.manifest["history"] + [{"until": source.step, "had": changed}] * bool(
         changed and source.step
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from agent import config
-from agent.checkpoint import build, snapshots, trust
+from agent.checkpoint import interface, snapshots, trust
+from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import UserError
 from agent.envs import catalog, names, scores
@@ -29,11 +30,11 @@ class Scores:
     cut_short: int  # the sum of the next two
     cut: int  # by `patience`, or by a `game.max_steps` below the default
     met_limit: int
-    protocol: dict[str, float]
+    protocol: Values
     unfinished: list[float] = field(repr=False)  # the scores so far of episodes that were quit
 
 
-def open_agent(asked: config.OpensAgent) -> snapshots.Snapshot:
+def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snapshots.Snapshot:
     """The snapshot that a command names, once its code is allowed and its environment fits."""
     snapshot = snapshots.find(asked.checkpoint, "checkpoint")
     settings, info = snapshot.settings, snapshot.info
@@ -45,8 +46,9 @@ def open_agent(asked: config.OpensAgent) -> snapshots.Snapshot:
     keys = (*trust.NETWORK, *trust.ENVIRONMENT)
     named = config.values(asked) | {"env": env and names.spelt_as(env, settings.env)}
     trust.require_named(snapshot.folder, settings, keys, named)
-    if build.probe(settings).actions != info.actions:
-        raise UserError(f"{info.name} no longer has the actions {', '.join(info.actions)}.")
+    values = snapshot.values | {"env": names.to_run(env, settings.env)} | (changes or {})
+    snapshot.settings = config.validate(config.Train, values)
+    snapshot.info = interface.fitted(snapshot, snapshot.settings)
     return snapshot
 
 
@@ -54,14 +56,14 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
     """With `quiet`, a window opens only if it is asked for."""
     video = files.output_path(asked.video, "video", (".mp4", ".gif")) if asked.video else None
     watch = viewers.wants_window(asked.watch, quiet or video is not None)
-    snapshot = open_agent(asked)
     changes = {
         "sticky": asked.sticky,
         "eval.epsilon": asked.epsilon,
         "eval.patience": asked.patience,
     }
     changes = {key: value for key, value in changes.items() if value is not None}
-    settings, info = config.validate(config.Train, snapshot.values | changes), snapshot.info
+    snapshot = open_agent(asked, changes | config.flatten({"env_kwargs": asked.env_kwargs}))
+    settings, info = snapshot.settings, snapshot.info
     count = asked.episodes or (1 if video else 10)
 
     from agent.checkpoint import weights
@@ -77,7 +79,7 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
         log.info("Playing %s with %s (step %s).", info.name, snapshot.folder, f"{snapshot.step:,}")
         try:
             if watch or video:
-                rate = catalog.screen_rate(build.env_spec(settings, info))
+                rate = info.require_screens()
                 show = Show(info.name, info.actions, count, rate)
                 games.viewer, _ = stack.enter_context(
                     viewers.gather(show, watch, video, asked.video_seconds, games.interrupted)
@@ -96,7 +98,7 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
         scores=finished,
         mean=mean,
         human_normalized=None if mean is None else scores.human_normalized(info.name, mean),
-        protocol=games.protocol(),
+        protocol=games.protocol() | config.flatten({"env_kwargs": asked.env_kwargs}),
         unfinished=[each.score for each in episodes if each.length and not each.finished],
         **counts,
     )

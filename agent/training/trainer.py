@@ -148,7 +148,6 @@ class Trainer:
             return schedule(step if plan.steps else budget_spent)
 
         self.learner.lr_schedule = lambda lr: now(lr, plans.lr, plans.lr.share)
-        self.memory.reward_unit = self.learner.rewards.smallest * settings.root_rewards
         self.memory.gamma = now(settings.gamma, plans.gamma)
         self.memory.horizon = round(now(settings.n_step, plans.n_step))
 

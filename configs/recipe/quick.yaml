@@ -14,7 +14,14 @@ ema: 0.005
 log_every: 5000
 sticky: 0.25
 game: {view: centred, height: 42, width: 42, stack: 2, max_pool: false}
-network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}
+network:
+  trunk: motion
+  trunk_layers: ["conv(channels=32,kernel=3,stride=3)", "conv(channels=32,kernel=4,stride=2)"]
+  hidden: 256
+  layers: 2
+  layer_norm: true
+  dueling: true
+  streams: shared
 loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5}
 epsilon: {start: 1, end: 0.01, steps: 30_000}
 beta: {start: 0.4, end: 0.4}
@@ -30,3 +37,5 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large
   loss: {atoms: 51, low: -100, high: 100, action_gap: 0, shift: 3}
+  network:
+    trunk_layers: ["conv(channels=32,kernel=6,stride=3)", "conv(channels=32,kernel=3,stride=2)"]

@@ -75,7 +75,7 @@ def test_paths_stay_as_typed_and_the_printed_commands_work(cli, name):
             "shared_bias",
         ),
         ("train env=Pong recipe=nature game.height=20 envs=1 cores=1", "cannot read stacks"),
-        ("train env=Pong game.width=5 envs=1 cores=1", "cannot read stacks"),
+        ("train env=Pong game.width=5 envs=1 cores=1", "too small"),
         ("train env=Pong updates=5", "memory.load"),
         ("train env=Pendulum-v1", "continuous actions"),
         ("train env=CartPole-v1 network.trunk=nature", "needs images"),

@@ -51,9 +51,41 @@ def test_vectors_equal_gymnasiums_flatten(space):
 @pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (1, np.float32)])
 def test_every_plane_of_a_white_image_stays_white(shape, planes, high, dtype):
     white = np.full(shape, high, dtype)
-    frame = layout_for(spaces.Box(0, high, shape, dtype), white).to_frame(white, 10, 12)
+    layout = describe(spaces.Box(0, high, shape, dtype), Wishes(), lambda: [0 * white, white])
+    frame = layout.to_frame(white, 10, 12)
     assert frame.shape == (10 * planes, 12)
     assert (frame == 255).all()
+
+
+@given(
+    shape=st.sampled_from([(32, 8), (40, 40), (40, 40, 3), (64, 5), (3, 50, 50), (100, 100)]),
+    space=st.sampled_from(
+        [
+            (-np.inf, np.inf, np.float32, 5e4, 0.5),
+            (0, 1, np.float32, 0, 1e-4),
+            (0, 1, np.float32, 0.3, 1e-3),
+            (0, 65535, np.uint16, 4000, 1),
+            (0, 5, np.uint8, 0, 1),
+        ]
+    ),
+    place=st.integers(0, 200),
+)
+def test_numbers_that_are_no_picture_keep_every_difference(shape, space, place):
+    low, high, dtype, usual, change = space
+    before = np.full(shape, usual, dtype)
+    (after := before.copy()).flat[place] += change
+    layout = layout_for(spaces.Box(low, high, shape, dtype), before)
+    assert not np.array_equal(layout.to_frame(before, 42, 40), layout.to_frame(after, 42, 40))
+
+
+def test_a_space_that_is_wrong_about_its_pixels_is_not_believed():
+    picture = np.random.default_rng(0).integers(256, size=(48, 48, 3)).astype(np.uint8)
+    scaled = layout_for(spaces.Box(0, 255, picture.shape, np.uint8), picture / 255)
+    raw = layout_for(spaces.Box(0, 1, picture.shape, np.uint8), picture)
+    for frame in (scaled.to_frame(picture / 255, 48, 48), raw.to_frame(picture, 48, 48)):
+        np.testing.assert_array_equal(frame, np.concatenate(picture.transpose(2, 0, 1)))
+    with pytest.raises(ValueError, match="outside 0 to 1"):
+        scaled.to_frame(picture / 100, 48, 48)
 
 
 def train_cue(cli, *words, steps=2400):
@@ -68,7 +100,7 @@ def train_cue(cli, *words, steps=2400):
     [
         ("place", "a 48x48 screen (1 plane, from 0 to 255)"),
         ("codes", "a 8x8 board (3 planes of codes)"),
-        ("dim", "from 0 to 1"),
+        ("dim", "a 48x48 board"),
         ("colour", "3 planes"),
         ("screen_in_dict", "screen as a 240x320 screen"),
         ("raw_numbers", "2 numbers"),

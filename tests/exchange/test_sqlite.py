@@ -63,7 +63,7 @@ def test_deleted_rows_are_gaps_that_nothing_crosses(cli, pong):
     sql(pong, "DELETE FROM states WHERE id IN (100, 101, 170)")
     for (id_,) in sql(pong, "SELECT id FROM states WHERE emulator = 0"):
         picture = io.BytesIO()
-        Image.new("L", (40, 42), id_).save(picture, "png")
+        Image.new("L", (42, 126), id_).save(picture, "png")
         sql(pong, "UPDATE states SET frame = ?, reward = 1 WHERE id = ?", picture.getvalue(), id_)
     sql(pong, "DELETE FROM states WHERE emulator = 1")
     assert cli("inspect", f"checkpoint={pong}").out["pools"]["training"]["gaps"] == 2
@@ -92,7 +92,7 @@ def test_deleted_rows_are_gaps_that_nothing_crosses(cli, pong):
         ),
         ("UPDATE states SET terminal = 'yes' WHERE id = 99", "id 99: terminal"),
         ("UPDATE meta SET value = 'Boxing' WHERE key = 'env'", "another game: Boxing"),
-        ("UPDATE meta SET value = '[84, 84]' WHERE key = 'frame_shape'", "another frame size"),
+        ("UPDATE meta SET value = '[84, 84]' WHERE key = 'frame_shape'", "not (84, 84)"),
         ("PRAGMA user_version = 2", "newer format"),
         ("DROP TABLE meta", "not a database that agent wrote"),
         ("ALTER TABLE states DROP COLUMN reward", "no such column: reward"),

@@ -235,6 +235,19 @@ def test_compression_is_lossless_however_much_changes(size, changes, seed):
     np.testing.assert_array_equal(memory.get(chosen).obs[:, 0], frames[chosen])
 
 
+@settings(max_examples=25)
+@given(size=st.sampled_from([128, 5292, 7056]), width=st.integers(9, 300), seed=st.integers(0, 99))
+def test_stripes_that_scroll_are_packed_without_loss(size, width, seed):
+    random = np.random.default_rng(seed)
+    stripes = random.integers(256, size=size + 999, dtype=np.uint8).repeat(width)
+    frames = np.array([stripes[at * 401 :][:size] for at in range(20)])
+    memory = Replay(30, (size,), stack=2, frames="compressed")
+    for frame in frames:
+        memory.add(frame[None], [0], [0], [0], [0])
+    chosen = random.integers(19, size=6)
+    np.testing.assert_array_equal(memory.get(chosen).next_obs[:, 1], frames[chosen + 1])
+
+
 @pytest.mark.parametrize("in_dict", [False, True])
 def test_observations_that_their_space_would_round_away_are_refused(in_dict):
     pixels = gymnasium.spaces.Box(0, 255, (4,), np.uint8)

@@ -31,7 +31,11 @@ def test_runs_that_ended_by_minutes_are_reported_with_only_what_applied(cli):
     cli("train", "-m", *CARTPOLE, *BRIEF, "seed=1,2", "minutes=0.1", "run=study")
     report = cli("report", "runs=study").out
     assert report["games"]["CartPole-v1"]["runs"] == 2
-    assert report["configurations"][0]["protocol"] == {"episodes": 2, "epsilon": 0}
+    assert report["configurations"][0]["protocol"] == {
+        "episodes": 2,
+        "epsilon": 0,
+        "max_steps": 500,
+    }
 
 
 def test_a_limit_on_an_evaluations_step_is_evaluated_once(cartpole_run):

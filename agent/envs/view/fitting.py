@@ -14,6 +14,7 @@ _MOVING = 6  # and one that is no scenery, such as a ball in the colour of the w
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
 # By whether the view follows (down, across), and for each axis that does: the pixels that its
 # cells would span if all were as fine as at the player, and how far they do reach each way.
+_ATARI_SIDES = (210, 160)
 _SPANS = {
     (True, True): ((126, 80), (100, 70)),
     (True, False): ((126, 170), None),
@@ -22,12 +23,13 @@ _SPANS = {
 }
 
 
-def _borders(cells: int, side: int, span: tuple[int, int] | None) -> list[int]:
+def _borders(cells: int, side: int, span: tuple[int, int] | None, usual_side: int) -> list[int]:
     """No cell is narrower than a pixel."""
     if span is None:
         return [at * max(side, cells) // cells for at in range(cells + 1)]
-    half, place = max(span[0], cells) / 2, np.linspace(-1, 1, cells + 1)
-    borders = half * place + max(span[1] - half, 0) * place**3
+    fine, reach = (each * side / usual_side for each in span)
+    half, place = max(fine, cells) / 2, np.linspace(-1, 1, cells + 1)
+    borders = half * place + max(reach - half, 0) * place**3
     return np.floor(borders + 0.501).astype(int).tolist()
 
 
@@ -93,6 +95,6 @@ def fit(
     scenery = pack(np.where(steadiness >= STEADY, background, KEYS - 1))
     locator = find_player(last, actions, background, steadiness) if centred else None
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
-    rows, columns = map(_borders, size, last.shape[1:], spans)
+    rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
     codes = pack(_codes(counts[colours]))
     return View(list(last.shape[1:]), colours, codes, scenery, rows, columns, locator, hidden)

@@ -6,20 +6,21 @@ inputs have changed.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from agent.core.jit import vectorized
+from agent.core.jit import inlined, vectorized
 from agent.networks.compiled import simd
 from agent.networks.compiled.chain import Arrays, Layer
-from agent.networks.compiled.simd import add, add_scaled, aligned_empty, store
+from agent.networks.compiled.simd import add_into, add_scaled, aligned_empty, load_like, store
 
 BAND = 16  # six rows of this many sums fill AVX2's registers. Channels come in multiples of it
 _BLOCK = 96  # outputs at a time, whose inputs then stay in the cache
-_load = simd.loader(BAND)
-_ZEROS = np.zeros(BAND, np.float32)
+_load, _load_wide = simd.loader(BAND), simd.loader(2 * BAND)
+_HAS_ROOM = simd.WIDE > 64  # for bands of twice that, as with AVX-512
+_ZEROS = np.zeros(2 * BAND, np.float32)
 
 
 class Cells(NamedTuple):
@@ -30,6 +31,48 @@ class Cells(NamedTuple):
     steps: np.ndarray
     side: int = 1  # a screen's cells are squares of pixels: rows, then columns, then planes
     is_screen: bool = False  # which rests at zero, and needs no gradient
+
+
+@inlined
+def _add_bands(
+    zeros: Any,
+    size: int,
+    width: int,
+    out: np.ndarray,
+    out_rows: np.ndarray,
+    left: np.ndarray,
+    left_rows: np.ndarray,
+    left_columns: np.ndarray,
+    right: np.ndarray,
+    right_rows: np.ndarray,
+) -> None:
+    """Six rows at a time, in bands as wide as the run of `size` zeros."""
+    last = len(out_rows) - 1
+    for row in range(0, len(out_rows), 6):
+        r0, r1, r2 = left_rows[row], left_rows[min(row + 1, last)], left_rows[min(row + 2, last)]
+        r3, r4 = left_rows[min(row + 3, last)], left_rows[min(row + 4, last)]
+        r5 = left_rows[min(row + 5, last)]
+        for band in range(0, width, size):
+            s0 = s1 = s2 = s3 = s4 = s5 = zeros
+            for at in range(len(left_columns)):
+                run, column = load_like(zeros, right, right_rows[at] + band), left_columns[at]
+                s0 = add_scaled(s0, left[np.uint64(r0 + column)], run)
+                s1 = add_scaled(s1, left[np.uint64(r1 + column)], run)
+                s2 = add_scaled(s2, left[np.uint64(r2 + column)], run)
+                s3 = add_scaled(s3, left[np.uint64(r3 + column)], run)
+                s4 = add_scaled(s4, left[np.uint64(r4 + column)], run)
+                s5 = add_scaled(s5, left[np.uint64(r5 + column)], run)
+            add_into(out, out_rows[row] + band, s0)
+            if row + 1 <= last:
+                add_into(out, out_rows[row + 1] + band, s1)
+            if row + 2 <= last:
+                add_into(out, out_rows[row + 2] + band, s2)
+            if row + 3 <= last:
+                add_into(out, out_rows[row + 3] + band, s3)
+            if row + 4 <= last:
+                add_into(out, out_rows[row + 4] + band, s4)
+            if row + 5 <= last:
+                add_into(out, out_rows[row + 5] + band, s5)
 
 
 @vectorized
@@ -44,25 +87,32 @@ def _add_product(
     width: int,
 ) -> None:
     """out += left @ right, where each matrix is a flat array with the offsets of its rows."""
-    last = len(out_rows) - 1
-    for row in range(0, len(out_rows), 6):
-        r0, r1, r2 = left_rows[row], left_rows[min(row + 1, last)], left_rows[min(row + 2, last)]
-        r3, r4 = left_rows[min(row + 3, last)], left_rows[min(row + 4, last)]
-        r5 = left_rows[min(row + 5, last)]
-        for band in range(0, width, BAND):
-            s0 = s1 = s2 = s3 = s4 = s5 = _load(_ZEROS, 0)
-            for at in range(len(left_columns)):
-                run, column = _load(right, right_rows[at] + band), left_columns[at]
-                s0 = add_scaled(s0, left[np.uint64(r0 + column)], run)
-                s1 = add_scaled(s1, left[np.uint64(r1 + column)], run)
-                s2 = add_scaled(s2, left[np.uint64(r2 + column)], run)
-                s3 = add_scaled(s3, left[np.uint64(r3 + column)], run)
-                s4 = add_scaled(s4, left[np.uint64(r4 + column)], run)
-                s5 = add_scaled(s5, left[np.uint64(r5 + column)], run)
-            for below, total in enumerate((s0, s1, s2, s3, s4, s5)):
-                if row + below <= last:
-                    place = out_rows[row + below] + band
-                    store(out, place, add(_load(out, place), total))
+    if _HAS_ROOM and width % (2 * BAND) == 0:
+        _add_bands(
+            _load_wide(_ZEROS, 0),
+            2 * BAND,
+            width,
+            out,
+            out_rows,
+            left,
+            left_rows,
+            left_columns,
+            right,
+            right_rows,
+        )
+    else:
+        _add_bands(
+            _load(_ZEROS, 0),
+            BAND,
+            width,
+            out,
+            out_rows,
+            left,
+            left_rows,
+            left_columns,
+            right,
+            right_rows,
+        )
 
 
 @vectorized
@@ -165,7 +215,7 @@ def _backward(
             grad[at] = given[at] if passed[at] > 0 else np.float32(0)
         for row in range(0, len(passed), width):
             for band in range(0, width, BAND):
-                store(bias_grad, band, add(_load(bias_grad, band), _load(grad, row + band)))
+                add_into(bias_grad, band, _load(grad, row + band))
         for tap in range(len(weight_rows)):
             rows = weight_rows[tap]
             inputs, outputs = _pairs(taps[block:], 0, tap, width, room)
@@ -229,7 +279,7 @@ def _copy_rows(values: np.ndarray, starts: np.ndarray, maps: np.ndarray, backwar
         for band in range(0, width, BAND):
             row, cell = start + band, at * width + band
             if backward:
-                store(values, row, add(_load(values, row), _load(maps, cell)))
+                add_into(values, row, _load(maps, cell))
             else:
                 store(maps, cell, _load(values, row))
 

@@ -90,14 +90,26 @@ def _add_scaled(_: Any, total: _Run, scale: Any, run: _Run) -> Any:
     return total(total, types.float32, run), emit
 
 
-def _add(_: Any, one: _Run, other: _Run) -> Any:
+def _load_like(_: Any, like: _Run, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments)
+        return builder.load(
+            _address(context, builder, array, _vector(like), *arguments[1:]), align=4
+        )
 
-    return one(one, other), emit
+    return like(like, array, types.intp), emit
 
 
-add: Any = intrinsic(_add)
+def _add_into(_: Any, array: Any, offset: Any, run: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _address(context, builder, array, _vector(run), *arguments[:2])
+        builder.store(builder.fadd(builder.load(address, align=4), arguments[2]), address, align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, run), emit
+
+
+load_like: Any = intrinsic(_load_like)  # (run, array, offset) -> a run as wide
+add_into: Any = intrinsic(_add_into)  # (array, offset, run)
 store: Any = intrinsic(_store)  # (array, offset, run)
 add_scaled: Any = intrinsic(_add_scaled)  # (total, scale, run) -> total + scale * run
 

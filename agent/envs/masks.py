@@ -1,0 +1,39 @@
+"""Where an environment says which actions are allowed, in each library's way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agent.envs.actions import Choices
+
+INFO, METHOD = "info.action_mask", "env.action_masks"
+# Gymnasium and PettingZoo; RLlib and PettingZoo; Tianshou; Stable-Baselines3's MaskablePPO.
+_SOURCES = (INFO, "observation.action_mask", "observation.mask", "info.mask", METHOD)
+
+
+def read(source: str, observation: Any, info: Any, env: Any = None) -> Any:
+    """None if there is none. Away from its environment, a method's mask comes in `info`."""
+    place, _, name = (INFO if source == METHOD and env is None else source).partition(".")
+    if place == "env":
+        return env.get_wrapper_attr(name)() if env.has_wrapper_attr(name) else None
+    holder = info if place == "info" else observation
+    return holder.get(name) if isinstance(holder, Mapping) else None
+
+
+def find(env: Any, choices: Choices, observation: Any, info: Any) -> str | None:
+    for source in _SOURCES:
+        if (mask := read(source, observation, info, env)) is None:
+            continue
+        entries = np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple) else mask
+        if source == INFO or (np.isin(entries, (0, 1)).all() and choices.allowed(mask) is not None):
+            return source
+    return None
+
+
+def allowed(choices: Choices, mask: Any) -> np.ndarray | None:
+    if mask is None:
+        return None
+    if (found := choices.allowed(mask)) is None:
+        raise ValueError(f"action_mask has {np.size(mask)} entries, not {sum(choices.counts)}")
+    return found

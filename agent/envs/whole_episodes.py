@@ -1,0 +1,111 @@
+"""An environment's own episodes and scores, whatever wrappers make of them."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from agent.core.errors import UserError
+from agent.envs import making, names
+from agent.envs.spec import EnvSpec
+
+_PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_OLD_API = (
+    "env={} has the old Gym API: {}. In Gymnasium, reset(seed=None, options=None) returns "
+    "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
+)
+
+
+class _RealResetError(Exception):
+    """A wrapper's reset has reached the environment itself."""
+
+
+class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Lies beneath the wrappers, and so sees rewards and endings before they are changed."""
+
+    def __init__(self, env: making.GymnasiumEnv, name: str) -> None:
+        super().__init__(env)
+        self.name, self.score, self.ended, self.resets = name, 0.0, True, 0
+        self.only_asking = self.lost_life = False
+        self.latest: tuple[Any, Any] = (None, {})
+        if not {"seed", "kwargs"} & {
+            "kwargs" if each.kind is each.VAR_KEYWORD else each.name
+            for each in inspect.signature(env.reset).parameters.values()
+        }:
+            raise UserError(_OLD_API.format(name, "its reset takes no seed"))
+
+    def reset(self, **options: Any) -> Any:
+        if self.only_asking and self.lost_life:  # the game goes on, whatever the wrapper wants
+            return self.latest
+        if self.only_asking:
+            raise _RealResetError
+        result: Any = self.env.reset(**options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UserError(_OLD_API.format(self.name, "its reset returns no info"))
+        self.score, self.ended, self.resets, self.latest = 0.0, False, self.resets + 1, result
+        return result
+
+    def step(self, action: Any) -> Any:
+        if len(result := self.env.step(action)) != 5:
+            raise UserError(_OLD_API.format(self.name, f"its step returns {len(result)} values"))
+        observation, reward, terminated, truncated, info = result
+        reward = as_number(reward)
+        self.score, self.ended = self.score + reward, bool(terminated or truncated)
+        self.lost_life |= info.get("lives", 0) < self.latest[1].get("lives", 0)
+        self.latest = observation, info
+        return observation, reward, terminated, truncated, info
+
+
+def as_number(reward: Any) -> float:
+    if np.size(reward) != 1:
+        raise ValueError(f"the reward is {reward}, which is not one number")
+    return float(reward.item() if hasattr(reward, "item") else np.ravel(reward)[0])
+
+
+class WholeEpisodes:
+    def __init__(self, bare: making.GymnasiumEnv, spec: EnvSpec) -> None:
+        # A registered environment's own wrappers are part of it. A factory's are the user's.
+        layers, from_factory = making.layers(bare), spec.name.endswith(names.FACTORY)
+        depth = next(at for at, each in enumerate(layers) if type(each) not in _PLAIN)
+        depth = len(layers) - 1 if from_factory else depth
+        self._tap = _Tap(layers[depth], spec.name)
+        if depth:
+            layers[depth - 1].env = self._tap
+        self.env = making.wrap(bare if depth else self._tap, spec.wrappers)
+        kinds = map(type, making.layers(self.env)[: -len(layers[depth:]) - 1])
+        self._may_split = any(kind not in _PLAIN for kind in kinds)
+
+    @property
+    def score(self) -> float:
+        return self._tap.score
+
+    @property
+    def lives(self) -> int:
+        return int(self._tap.latest[1].get("lives", 0))
+
+    def reset(self, seed: int) -> tuple[Any, Any]:
+        resets = self._tap.resets
+        if not self._tap.ended and self._may_split and self.go_on(False) is not None:
+            self._tap.reset(seed=seed)  # the wrapper would keep the old episode going
+        first = self.env.reset(seed=seed)
+        if self._tap.resets == resets:
+            raise ValueError("a wrapper's reset does not reset the environment")
+        return first
+
+    def step(self, action: Any) -> Any:
+        self._tap.lost_life = False
+        return self.env.step(action)
+
+    def go_on(self, terminated: bool) -> tuple[Any, Any] | None:
+        """After a wrapper has ended an episode: how the game goes on, or None if it is over."""
+        if self._tap.ended or not self._may_split:
+            return None
+        self._tap.only_asking, self._tap.lost_life = True, self._tap.lost_life and terminated
+        try:
+            return self.env.reset()
+        except _RealResetError:
+            return None
+        finally:
+            self._tap.only_asking = False
