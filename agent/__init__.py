@@ -12,10 +12,11 @@ from agent.core.errors import UserError
 
 if TYPE_CHECKING:
     from agent.checkpoint.player import Player
+    from agent.study.report import Report
     from agent.training.launch import Run
     from agent.training.stored_agent import Scores
 
-__all__ = ["UserError", "evaluate", "load", "train"]
+__all__ = ["UserError", "evaluate", "load", "report", "train"]
 __version__ = "0.3.0"
 _Checkpoint = str | os.PathLike[str]
 
@@ -66,3 +67,11 @@ def load(
 
     keys = {"checkpoint": checkpoint, "network.trunk": trunk} | config.flatten(code)
     return load_player(keys, device)
+
+
+def report(runs: _Checkpoint = "checkpoints", *, to: _Checkpoint | None = None) -> "Report":
+    """The `report` command. Its JSON fields are the result's attributes."""
+    from agent import config
+    from agent.study.report import Report
+
+    return Report(config.validate(config.Report, {"runs": runs, "to": to}))

@@ -176,6 +176,37 @@ class EndAtEachLife(gymnasium.Wrapper):
         return observation, reward, self.over or info["lives"] < self.lives, truncated, info
 
 
+class Unpaid(Guess):
+    def pay(self, action):
+        return 0.0
+
+
+class Recall(Guess):
+    """The cue that counts is the one of two steps ago."""
+
+    def next_cue(self):
+        self.cues = [*(self.cues if self.time else [0, 0]), super().next_cue()][-3:]
+        return self.cues[-1]
+
+    def pay(self, action):
+        return float(action == self.cues[0])
+
+
+class Lock(Guess):
+    """It pays only for twenty right answers in a row."""
+
+    observation_space = spaces.Discrete(21)
+    CODE = "01101000110111001010"
+
+    def observe(self):
+        return self.time
+
+    def step(self, action):
+        right = action == int(self.CODE[self.time])
+        self.time += 1
+        return self.time, float(right and self.time == 20), not right or self.time == 20, False, {}
+
+
 class Sampling(Guess):
     def next_cue(self):
         return int(self.action_space.sample())

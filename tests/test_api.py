@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
+import nbformat
 import numpy as np
 import pytest
 import torch
 import yaml
+from nbclient import NotebookClient
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import agent
@@ -242,6 +244,21 @@ def test_the_search_example_prunes(example, monkeypatch):
     study.optimize(example("optuna_search").objective, n_trials=1)
     (trial,) = study.trials
     assert (trial.state.name, list(trial.intermediate_values)) == ("PRUNED", [2000])
+
+
+def test_the_notebook_shows_a_bar_a_report_and_a_video():
+    text = (
+        (ROOT / "examples/first_study.ipynb")
+        .read_text()
+        .replace("4000", "400")
+        .replace("2000", "200")
+    )
+    notebook = NotebookClient(nbformat.reads(text, 4)).execute()
+    training, report, video = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
+    assert "100%|" in "".join(each.get("text", "") for each in training)
+    assert (
+        "image/svg+xml" in report[-1].data["text/html"] and "<video" in video[-1].data["text/html"]
+    )
 
 
 def test_the_python_page_runs():

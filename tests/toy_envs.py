@@ -53,4 +53,15 @@ class Toy(gymnasium.Env):
         return np.random.uniform(-1, 1, 3) if self._is_global else self.observation_space.sample()
 
 
+class Diary:
+    """A callback."""
+
+    def __init__(self, folder, config):
+        self._path, self._recipe = folder / "diary.txt", config["recipe"]
+
+    def __call__(self, record):
+        with self._path.open("a") as file:
+            print(self._recipe, record["kind"], file=file)
+
+
 gymnasium.register("Toy-v0", Toy)

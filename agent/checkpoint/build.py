@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from agent.envs import catalog
 from agent.envs.layout import Layout
 from agent.envs.spaces import Wishes
 from agent.envs.spec import EnvInfo, EnvSpec
-from agent.exchange.experience import NOTES, Header
+from agent.exchange.experience import CARRY, NOTES, Header
 from agent.memory import Batch, Proportional, Rank, Replay, Uniform
 
 _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
@@ -98,13 +99,23 @@ def choose_store(settings: config.Train, info: EnvInfo) -> tuple[str, str]:
 
 
 def training_memory(settings: config.Train, info: EnvInfo, frames: str) -> Replay:
+    network = settings.network
+    width = network.hidden * (2 if network.dueling and network.streams == "separate" else 1)
+    extras = {CARRY: ((width,), np.float16)} if network.recurrent else {}
+    return _memory(
+        settings, info, settings.memory.capacity, settings.envs, frames, _sampler(settings), extras
+    )
+
+
+def demonstrations_memory(settings: config.Train, info: EnvInfo, rows: int) -> Replay:
+    return _memory(settings, info, rows, 1, smallest_store(info), _sampler(settings))
+
+
+def _sampler(settings: config.Train) -> Uniform | Proportional | Rank:
     wanted = settings.memory
-    samplers: dict[str, Uniform | Proportional | Rank] = {
-        "uniform": Uniform(),
-        "proportional": Proportional(wanted.alpha, normalize=wanted.normalize),
-        "rank": Rank(wanted.alpha, wanted.normalize),
-    }
-    return _memory(settings, info, wanted.capacity, settings.envs, frames, samplers[wanted.sampler])
+    if wanted.sampler == "proportional":
+        return Proportional(wanted.alpha, normalize=wanted.normalize)
+    return Rank(wanted.alpha, wanted.normalize) if wanted.sampler == "rank" else Uniform()
 
 
 def validation_pool(settings: config.Train, info: EnvInfo) -> Replay:
@@ -133,6 +144,7 @@ def _memory(
     envs: int,
     frames: str,
     sampler: Uniform | Proportional | Rank,
+    extras: dict[str, Any] | None = None,
 ) -> Replay:
     blank = blank_frame(settings, info)
     return Replay(
@@ -148,4 +160,5 @@ def _memory(
         seed=settings.seed,
         sampler=sampler,
         notes=len(NOTES),
+        extras=extras,
     )

@@ -62,7 +62,7 @@ class _Dumper(yaml.SafeDumper):
     """It quotes text such as 1e3, which Hydra's reader would take for a number."""
 
 
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+0123456789.")
 )
 

@@ -162,7 +162,7 @@ def state(stored: State, manifest: State) -> State:
         stored = _state_of_version_1(stored, manifest["config"])
     if manifest["format_version"] < 3:
         trainer, envs = stored["trainer"], manifest["config"]["envs"]
-        trainer |= {"carry": np.zeros((envs, 0), np.float32), "script": np.zeros(0, int)}
+        trainer |= {"carry": np.zeros((2, envs, 0), np.float32), "script": np.zeros(0, int)}
         trainer["learner"]["global_random"] = None
         trainer["learner"].setdefault("lr", [manifest["config"]["lr"]] * 2)
     if _has_old_motion(manifest):

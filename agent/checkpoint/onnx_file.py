@@ -39,7 +39,7 @@ class _Graph(nn.Module):
             self.screen = onnx_screens.Resized(layout.parts[0], game)
         self.steps = game.stack + (self.screen.look_back if self.screen else 0)
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(self, observations: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         network, trunk = self.network, self.network.trunk
         if self.screen is None:
             features = trunk(observations.reshape(-1, self.stack, self.layout.size))
@@ -47,8 +47,10 @@ class _Graph(nn.Module):
             features = trunk.screens[0](self.screen(observations))
         else:
             features = trunk(self.screen(observations))
-        q = network.objective.expectation(network.head(features).outputs) * network.reward_scale
-        return q.reshape(-1, network.actions)
+        if not state:
+            return (network.in_rewards(network.head(features)).reshape(-1, network.actions),)
+        recalled, carry = network.recall(features, 1, *state)
+        return network.in_rewards(network.read(recalled[:, 0])).reshape(-1, network.actions), carry
 
 
 def _example(layout: Layout, stack: int) -> Tensor:
@@ -84,17 +86,27 @@ def _check(path: Path, snapshot: Snapshot, example: Tensor) -> None:
     framer = Framer(layout, settings.game.height, settings.game.width)
     network = weights.load_network(snapshot, "cpu")
     actor = Actor(policy.of(network), build.stacker(settings, snapshot.info, 1))
-    observations, ours = _trial(snapshot, example), []
+    observations, ours, carries = _trial(snapshot, example), [], []
     while len(observations) <= steps:
         observations = np.concatenate([observations] * 2)
     for at, each in enumerate(observations):
         frame = framer.frame(each, None, at == 0) if layout.screens else each.ravel()
         actor.see(frame[None], np.array([at == 0]))
         ours.append(actor.q_values()[0])
+        carries.append(actor.used_carry[0])
     stacks = np.array([observations[at - steps : at] for at in range(steps, len(ours) + 1)])
     expected = np.array(ours[steps - 1 :])
     try:
-        found = session.run(None, {session.get_inputs()[0].name: stacks})[0]
+        found = session.run(
+            None,
+            dict(
+                zip(
+                    (each.name for each in session.get_inputs()),
+                    (stacks, np.array(carries[steps - 1 :])),
+                    strict=False,
+                )
+            ),
+        )[0]
     except Exception as error:
         raise UserError(f"This network does not run as ONNX. {describe(error)}") from None
     allowed = 0.03 * max(np.abs(expected).max(), float(network.reward_scale))  # pixels round apart
@@ -120,15 +132,17 @@ def export(snapshot: Snapshot, path: Path) -> None:
         parametrize.remove_parametrizations(layer, "weight")  # ONNX cannot hold a spectral norm
     name = "screens" if info.kind == "atari" else "observations"
     example = _example(info.layout, graph.steps)
+    state = [torch.zeros(2, size)] if (size := graph.network.carry_size) else []
+    inputs, outputs = [name, *["state"] * len(state)], ["q", *["next_state"] * len(state)]
     with files.whole_file(path) as scratch, warnings.catch_warnings(action="ignore"):
         try:
             torch.onnx.export(
                 graph,
-                (example,),
+                (example, *state),
                 str(scratch),
-                input_names=[name],
-                output_names=["q"],
-                dynamic_axes={name: {0: "batch"}, "q": {0: "batch"}},
+                input_names=inputs,
+                output_names=outputs,
+                dynamic_axes={each: {0: "batch"} for each in (*inputs, *outputs)},
                 opset_version=_OPSET,
                 dynamo=False,
             )

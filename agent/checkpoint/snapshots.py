@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 
 KIND, FORMAT_VERSION = "snapshot", 3
 WEIGHTS, STATE, MEMORY, VALIDATION = "weights.safetensors", "state.zst", "memory", "validation"
+DEMONSTRATIONS = "demonstrations"
 BEST, AGES, RECORD = "best", "ages", "run.json"
+HUB = "hf://"
 RUNS = Path("checkpoints")
 _NAME = re.compile(r"step-(\d{9,})")
 _ATTEMPTS = 50  # to read a snapshot before its trainer prunes it
@@ -49,6 +51,8 @@ def save(
             save_state(scratch / STATE, state)
             experience.training.save(scratch / MEMORY)
             experience.validation.save(scratch / VALIDATION)
+            if experience.demonstrations:
+                experience.demonstrations.save(scratch / DEMONSTRATIONS)
 
 
 @dataclass
@@ -76,13 +80,23 @@ class Snapshot:
         }
         save(folder, kept, self.weights)
 
-    def save_as_archive(self, path: Path) -> None:
+    def save_to_share(self, folder: Path) -> None:
         """The agent alone, without the places on the trainer's machine that the run names."""
-        places = ("run", "resume", "init", "config_dir", "memory.load", "memory.sqlite")
-        with archive.packing(path) as scratch:
-            self.save_weights(
-                scratch, launch=None, given={}, config=self.values | dict.fromkeys(places)
-            )
+        places = (
+            "run",
+            "resume",
+            "init",
+            "config_dir",
+            "demonstrations",
+            "memory.load",
+            "memory.sqlite",
+        )
+        self.save_weights(
+            folder,
+            launch=None,
+            given={},
+            config=self.values | dict.fromkeys(places) | {"callbacks": []},
+        )
 
     @property
     def address(self) -> str:
@@ -148,6 +162,7 @@ class Snapshot:
             build.header(self.settings, self.info),
             Replay.load(self.folder / MEMORY, frames or build.smallest_store(self.info)),
             Replay.load(self.folder / VALIDATION),
+            Replay.load(self.folder / DEMONSTRATIONS) if self.settings.demonstrations else None,
         )
 
 
@@ -227,6 +242,8 @@ def _newest_good(folder: Path, text: str, key: str, whole: bool) -> Snapshot:
 def locate(text: str, key: str) -> Path:
     if text == "latest":
         return _latest_run(key)
+    if text.startswith(HUB):
+        return _from_hub(text, key)
     shipped = files.shipped("checkpoints") / "pretrained"
     agents = {f"pretrained/{path.name}".lower(): path for path in shipped.glob("*")}
     if (folder := files.user_path(text)).is_dir() or archive.is_archive(folder):
@@ -236,6 +253,25 @@ def locate(text: str, key: str) -> Path:
     names = [f"pretrained/{path.name}" for path in agents.values()]
     names += [str(path.parent) for path in RUNS.glob(f"*/{RECORD}")]
     raise UserError(f"{key}={text}: there is no such folder or .zip.{suggest(text, names)}")
+
+
+def _from_hub(text: str, key: str) -> Path:
+    try:
+        import huggingface_hub
+    except ModuleNotFoundError:
+        raise UserError(
+            f'{key}={text} needs an extra: pip install ".[hub]", or scripts/setup hub'
+        ) from None
+    name, _, revision = text.removeprefix(HUB).rstrip("/").partition("@")
+    try:
+        wanted = [files.MANIFEST, WEIGHTS]
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, revision=revision or None, allow_patterns=wanted
+            )
+        )
+    except Exception as error:
+        raise UserError(f"{key}={text} cannot be fetched: {' '.join(str(error).split())}") from None
 
 
 def _latest_run(key: str) -> Path:

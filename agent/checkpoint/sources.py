@@ -1,24 +1,28 @@
-"""What `memory.load=` names, opened as a source of rows."""
+"""What `memory.load=` or `demonstrations=` names, opened as a source of rows."""
 
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from agent import config
 from agent.checkpoint import build, snapshots
 from agent.config.keys import Values
 from agent.core import files
 from agent.core.errors import UserError
 from agent.envs.spec import EnvInfo
 from agent.envs.view.data import View
-from agent.exchange import csv_file, database
+from agent.exchange import csv_file, database, minari_dataset, recording
 from agent.exchange.experience import Header, MemorySource, Source
+from agent.exchange.own_memory import OwnMemorySource
+from agent.memory import tables
 
+KEYS = ("memory.load", "demonstrations")
 _CSV = (".csv", ".tsv", ".txt")
 
 
 class Origin(NamedTuple):
     address: str  # which means the same from any folder, and at any later time
-    header: Header | None  # a CSV file says nothing of itself
+    header: Header | None  # None if it holds observations, which suit any view
 
     @property
     def view(self) -> View | None:
@@ -42,31 +46,45 @@ class Origin(NamedTuple):
         return {"game.view": "resized", "game.stack": 4} | keys | sides
 
 
-def _file(text: str) -> Path | None:
+def _file(key: str, text: str) -> Path | None:
     """None for a run or a snapshot."""
     path = files.user_path(text)
-    if path.is_file() and path.suffix.lower() in (*database.SUFFIXES, *_CSV):
+    if (path / "frames.zst").exists() or (
+        path.is_file() and path.suffix.lower() in (*database.SUFFIXES, *_CSV)
+    ):
         return path
     if path.suffix and not path.is_dir():
         problem = "is not a .sqlite or .csv file" if path.exists() else "does not exist"
-        raise UserError(f"memory.load={text} {problem}. Name a run, snapshot, .sqlite or .csv.")
+        raise UserError(f"{key}={text} {problem}. Name a run, snapshot, .sqlite or .csv.")
     return None
 
 
-def origin(text: str) -> Origin:
-    if not (path := _file(text)):
-        snapshot = snapshots.find(text, "memory.load", whole=True)
+def origin(key: str, text: str) -> Origin:
+    if text.startswith(minari_dataset.PREFIX):
+        return Origin(text, minari_dataset.Dataset(text).header)
+    if not (path := _file(key, text)):
+        snapshot = snapshots.find(text, key, whole=True)
         return Origin(snapshot.address, build.header(snapshot.settings, snapshot.info))
-    if path.suffix.lower() in _CSV:
+    if path.is_dir() or path.suffix.lower() in _CSV or tables.is_table(path):
         return Origin(str(path.resolve()), None)
     with closing(database.Database(path)) as opened:
-        return Origin(str(path.resolve()), opened.header)
+        return Origin(
+            str(path.resolve()), None if recording.VERSION_KEY in opened.meta else opened.header
+        )
 
 
-def open_source(text: str, header: Header) -> Source:
-    if path := _file(text):
-        is_csv = path.suffix.lower() in _CSV
-        return (csv_file.CsvSource if is_csv else database.DatabaseSource)(path, header)
+def open_source(key: str, text: str, settings: config.Train, info: EnvInfo) -> Source:
+    header, spec = build.header(settings, info), build.env_spec(settings, info)
+    if text.startswith(minari_dataset.PREFIX):
+        return minari_dataset.DatasetSource(text, header, info, spec)
+    if path := _file(key, text):
+        if path.is_dir() or tables.is_table(path):
+            return OwnMemorySource(path, header, spec)
+        if path.suffix.lower() in _CSV:
+            return csv_file.CsvSource(path, header)
+        if origin(key, text).header:
+            return database.DatabaseSource(path, header)
+        return recording.RecordingSource(path, header, spec)
 
     def read(snapshot: snapshots.Snapshot) -> Source:
         header.require_same(build.header(snapshot.settings, snapshot.info), text)
@@ -74,4 +92,4 @@ def open_source(text: str, header: Header) -> Source:
 
     # A trainer may have pruned the snapshot since it was chosen, and then a newer one serves.
     pruned = Path(text).name.startswith("step-") and not Path(text).exists()
-    return snapshots.read_whole(str(Path(text).parent) if pruned else text, "memory.load", read)
+    return snapshots.read_whole(str(Path(text).parent) if pruned else text, key, read)

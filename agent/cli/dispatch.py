@@ -36,6 +36,10 @@ class _Flags(argparse.ArgumentParser):
         self.add_argument("argv", nargs="*")
 
     def error(self, message: str) -> NoReturn:
+        from agent.config import other_names
+
+        flags = (word.partition("=")[0] for word in message.split() if word.startswith("--"))
+        message += next((f". Here {f} is {key}" for f in flags if (key := other_names.ours(f))), "")
         raise UserError(f"{message}. Keys are given as key=value, and --help lists the flags.")
 
 

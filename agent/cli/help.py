@@ -5,13 +5,13 @@ from agent.core.shell import program
 
 COMMANDS = {
     "train": "learn a game, or resume a run; with -m, a sweep of runs",
-    "eval": "play whole games with a trained agent, in a window or into a video",
+    "eval": "play whole episodes with a trained agent, in a window or into a video",
     "play": "play by keyboard, alone or beside an agent",
     "reel": "the agent at several ages, side by side in one video",
     "runs": "list your runs",
     "inspect": "show what a snapshot or a .sqlite holds; plot a run",
-    "export": "write a snapshot's memory to .sqlite or .csv, or its agent to .zip or .onnx",
-    "report": "compare the runs of a study, in a table and a web page",
+    "export": "write a memory as SQLite, CSV or for Minari; an agent as .zip, ONNX or for a hub",
+    "report": "compare the runs of a study, in a table, a figure or a web page",
     "games": "list the Atari games",
 }
 
@@ -41,7 +41,7 @@ def text(command: str) -> str:
     from agent.config import reference
 
     keys = reference.as_text(getattr(config, command.title(), config.Command))
-    return f"Usage: {program()} {command} key=value ...\n\n{COMMANDS[command]}\n\nKeys\n{keys}"
+    return f"Usage: {program()} {command} key=value ...\n\n{COMMANDS[command]}\n\n{keys}"
 
 
 def _overview() -> str:

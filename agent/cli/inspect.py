@@ -60,4 +60,4 @@ def _plot(snapshot: Snapshot, path: Path) -> None:
     lines = [line for line in metrics.read(home) if line["step"] <= snapshot.step] if home else []
     memory = snapshot.experience().training if "memory" in snapshot.manifest else None
     title = f"{snapshot.info.name}, recipe {snapshot.settings.recipe}, step {snapshot.step:,}"
-    plot.draw(path, title, lines, memory, snapshot.info.actions)
+    plot.draw(path, title, lines, memory, snapshot.info)

@@ -4,6 +4,7 @@ from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
 from agent.core import files
+from agent.core.waiting import waiting
 from agent.training.signals import StopSignals
 from agent.training.stored_agent import open_agent
 
@@ -14,7 +15,7 @@ def run(argv: list[str]) -> Result:
 
     from agent.showing import reel
 
-    with StopSignals() as signals:
+    with StopSignals() as signals, waiting("Recording"):
         ages = reel.record(
             reel.choose_ages(newest, asked.ages), asked, path, lambda: bool(signals.received)
         )

@@ -32,6 +32,7 @@ def run(argv: list[str]) -> Result:
     settings = done._settings
     to_play = trust.words(settings, (*trust.ENVIRONMENT, *trust.NETWORK))
     to_resume = [*to_play, *trust.words(settings, trust.LEARNING)]
+    to_resume += [f"callbacks=[{','.join(settings.callbacks)}]"] * bool(settings.callbacks)
     if done.finished and (settings.limit is None or done.step >= settings.limit):
         to_resume.append(f"{'updates' if settings.updates else 'steps'}={2 * done.step}")
     text = "\n".join(

@@ -60,6 +60,11 @@ class Eval(OpensAgent):
 class Play(OpensAgent):
     checkpoint: Text | None = key(None, "an agent to play beside")  # type: ignore[assignment]
     env: Env | None = key(None, "the game; by default the agent's")
+    env_kwargs: Keywords = key({}, "with no agent: keywords for the environment")
+    record: Text | None = key(
+        None, "a `.sqlite` to keep your steps in; a second sitting adds to it"
+    )
+    video: Text | None = key(None, "an `.mp4` or `.gif` to write or replace")
     actions: Combinations = key([], "with no agent: the button combinations, as for `train`")
     seed: Count = key(0, "decides the episodes")
 
@@ -77,7 +82,10 @@ class Inspect(Command):
 
 
 class Export(OpensAgent):
-    to: Text = key(..., "the memory as `.sqlite` or `.csv`; the agent as `.zip` or `.onnx`")
+    to: Text = key(
+        ...,
+        "the memory as `.sqlite`, `.csv` or `minari:ID`; the agent as `.zip`, `.onnx` or `FOLDER/`",
+    )
     overwrite: bool = key(False, "replace a file that exists")
 
 
@@ -86,4 +94,7 @@ class Runs(Command):
 
 
 class Report(Runs):
-    to: Text | None = key(None, "an `.html` page, or the table as `.csv`")
+    to: Text | None = key(
+        None,
+        "a page (`.html`), figure (`.pdf`, `.svg`, `.png`) or table (`.tex`, `.md`, `.csv`)",
+    )

@@ -21,7 +21,17 @@ from agent.core.errors import UserError, suggest
 CONFIGS = files.shipped("configs")
 _SUFFIXES = (".yaml", ".yml")
 _MOST_LOOKUPS = 2000
-_BEYOND_ATARI = "beyond_atari."  # a recipe's section for screens of neither Atari nor a console
+DEFAULT_RECIPES = {
+    "atari": "quick",
+    "console": "quick",
+    "image": "quick",
+    "board": "board",
+    "vector": "vector",
+}
+OUTSIDE_ATARI = {"game.skip": 1, "game.max_steps": None}
+_ADDITIONS = ("offline", "recurrent")  # these recipes build on the environment's default one
+# A shipped recipe's sections that apply to some kinds of environment only.
+_SECTIONS = {"beyond_atari": ("image", "board", "vector"), "without_screens": ("board", "vector")}
 _hydra_lock = threading.RLock()
 
 
@@ -88,9 +98,11 @@ def shipped(group: str, name: str) -> Values:
 def shipped_recipe(name: str, kind: str) -> Values:
     """A recipe as it applies to this kind of environment."""
     values = shipped("recipe", name)
-    recipe = {key: value for key, value in values.items() if not key.startswith(_BEYOND_ATARI)}
-    if kind not in ("atari", "console"):
-        recipe |= {key.removeprefix(_BEYOND_ATARI): values[key] for key in values.keys() - recipe}
+    recipe = shipped_recipe(DEFAULT_RECIPES[kind], kind) if name in _ADDITIONS else {}
+    for key, value in sorted(values.items(), key=lambda pair: pair[0].startswith(tuple(_SECTIONS))):
+        section, _, inner = key.partition(".")
+        if kind in _SECTIONS.get(section, [kind]):
+            recipe[inner if section in _SECTIONS else key] = value
     if kind in ("vector", "board") and recipe["network.trunk"] != "board":
         recipe |= {"network.trunk": "mlp", "game.stack": 1}  # the papers' recipes serve these too
     return recipe

@@ -50,6 +50,12 @@ def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
             "warmup" in chosen and settings.warmup > memory.capacity
         ),
         "optimizer.kwargs.lr would be overridden. Use lr=.": "lr" in settings.optimizer.kwargs,
+        "network.recurrent cannot go with loss.kind=quantile. Use another loss.": (
+            network.recurrent and loss.kind == "quantile"
+        ),
+        "network.recurrent cannot go with demonstrations. Give them as memory.load.": (
+            network.recurrent and settings.demonstrations
+        ),
         "updates= learns from a loaded memory alone. Give memory.load= too.": (
             settings.updates and not memory.load
         ),

@@ -9,17 +9,12 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from agent.config import other_names
 from agent.config.fields import Command, Only, Role, Section
 from agent.config.schema import Train
 from agent.core import plugins
 from agent.core.errors import UserError, suggest
 
-# What people type who know other libraries or earlier releases -> our key, for a hint.
-_OUR_NAMES = {
-    "average": "ema",
-    "lr_decay.share": "schedule.lr.share",
-    "lr_decay.steps": "schedule.lr.steps",
-}
 AnyCommand = TypeVar("AnyCommand", bound=Command)
 Values = dict[str, Any]
 
@@ -60,7 +55,8 @@ def check_key(command: type[Command], name: str) -> Key:
         if key.is_open and name.startswith(f"{parent}."):
             return key
     within = [each for each in known if each.startswith(f"{name}.") or each.endswith(f".{name}")]
-    within = [_OUR_NAMES[name]] if _OUR_NAMES.get(name) in known else within
+    if command is Train and (ours := other_names.ours(name)):
+        raise UserError(f"Unknown key {name}. Here that is {ours}.")
     hint = f" Did you mean {' or '.join(within)}?" if within else suggest(name, known)
     raise UserError(f"Unknown key {name}.{hint or ' docs/keys.md and --help list the keys.'}")
 

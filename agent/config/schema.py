@@ -56,6 +56,8 @@ _EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
 _UNCLIPPED = Only("with clip_rewards=false", lambda s, _: not s.clip_rewards)
 _PLAYING = Only("without updates", lambda s, _: not s.updates)
 _AVERAGING = Only("with ema above 0", lambda s, _: s.ema)
+_RECURRENT = Only("with network.recurrent", lambda s, _: s.network.recurrent)
+_TAUGHT = Only("with demonstrations", lambda s, _: s.demonstrations)
 _CUDA = Only("on CUDA", lambda s, _: s.device in ("auto", "cuda"))
 
 
@@ -113,6 +115,7 @@ class Network(Section):
         "separate", "whether the two streams share their hidden layers", SHAPE, _DUELING
     )
     shared_bias: bool = key(False, "one output bias for all actions", SHAPE)
+    recurrent: bool = key(False, "carry a state through the episode, in a GRU", SHAPE)
     noisy: bool = key(False, "noisy linear layers", SHAPE)
     sigma: Positive = key(0.5, "their first noise scale", SHAPE, _NOISY)
 
@@ -136,6 +139,7 @@ class Loss(Section):
     action_gap: Chance = key(
         0, "advantage learning: this share of the gap to the best action leaves the target"
     )
+    conservative: Amount = key(0, "the weight of CQL's penalty on actions that the data lacks")
     shift: Annotated[Count, Field(le=64)] = key(
         0, "learn from stacks moved sideways by up to this many pixels", only=_MOTION
     )
@@ -207,8 +211,20 @@ class Memory(Section):
         "batch", "divide weights by the largest in the batch, or in the memory", FIXED, _PRIORITIES
     )
     frames: Literal["auto", "raw", "compressed"] = key("auto", "the frame store", OPERATIONAL)
+    sequence: Horizon = key(32, "steps in each run that is learned from", only=_RECURRENT)
     load: Text | None = key(None, "start from saved experience", FIXED)
     sqlite: Text | None = key(None, "keep this database up to date", OPERATIONAL)
+
+
+class Imitation(Section):
+    updates: Count = key(
+        2000, "updates on the demonstrations alone, before any play", FIXED, _TAUGHT
+    )
+    share: Chance = key(0.25, "their share of each later batch", only=_TAUGHT)
+    margin: Amount = key(
+        0.8, "the lead in value that the teacher's action is to have", only=_TAUGHT
+    )
+    steps: Size = key(200_000, "the steps over which that wish fades", only=_TAUGHT)
 
 
 class Snapshots(Section):
@@ -263,6 +279,10 @@ class Train(Command):
     run: Text | None = key(None, "the run's folder; by default under `./checkpoints`", OPERATIONAL)
     resume: Text | None = key(None, "go on with this run", OPERATIONAL)
     init: Text | None = key(None, "start a new run from these weights", FIXED)
+    demonstrations: Text | None = key(None, "learn from this saved play beside its own", FIXED)
+    callbacks: Codes = key(
+        [], "functions or classes that get each record; a resume does not inherit them", OPERATIONAL
+    )
     watch: bool = key(False, "a window with a game and the learning curve", OPERATIONAL)
     warmup: Count = key(50_000, "transitions before the first update", only=_PLAYING)
     lr: Positive = key(1e-4, "the learning rate")
@@ -290,6 +310,7 @@ class Train(Command):
     epsilon: Exploration = section(Exploration, "exploration")
     beta: Schedule = section(Schedule, "the importance exponent")
     schedule: Schedules = section(Schedules)
+    imitation: Imitation = section(Imitation)
     memory: Memory = section(Memory)
     snapshot: Snapshots = section(Snapshots)
     eval: Evaluations = section(Evaluations)

@@ -105,6 +105,22 @@ def sealed_folder(folder: Path, fields: dict[str, Any]) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[None]:
+    """For a library that fills `folder` itself. If the block fails, what was there comes back."""
+    replaced = _hidden(folder, _REPLACED)
+    if folder.exists():
+        shutil.rmtree(replaced, ignore_errors=True)
+        rename(folder, replaced)
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        restore_replaced(folder)
+        raise
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
 def remove_folder(folder: Path) -> None:
     """Rename first, so that a kill cannot leave half a folder under its real name."""
     shutil.rmtree(rename(folder, _hidden(folder, _PARTIAL)), ignore_errors=True)

@@ -2,13 +2,30 @@
 
 import functools
 import hashlib
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and str(started.data["dispatcher"].__module__).startswith("agent."):
+            self.said = True
+            logging.getLogger(__name__).info("Compiling for this processor: up to a minute, once.")
+
+    def on_end(self, ended: Any) -> None:
+        """Only the start is news."""
+
+
+event.register("numba:compile", _Announcer())
 
 
 @functools.cache

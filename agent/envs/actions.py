@@ -41,7 +41,7 @@ class Choices:
         if len(entries) == math.prod(self.counts):  # each combination
             return entries[np.ravel_multi_index(tuple(places.T), self.counts)] != 0
         if len(entries) == len(self.counts) and set(self.counts) == {2}:  # each button
-            return (places <= entries).all(1)
+            return np.all(places <= entries, axis=1)
         return None
 
 

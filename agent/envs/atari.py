@@ -105,6 +105,10 @@ class AtariGame:
         self.score += reward
         return self.screens.frame(), reward, ended, False
 
+    def raw(self) -> State:
+        screens = self.renders or [self.ale.getScreenRGB()]
+        return {"observation": screens[-1], "earlier": screens[-2] if screens[1:] else None}
+
     def lives(self) -> int:
         return self.ale.lives()
 

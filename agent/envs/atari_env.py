@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from agent.envs.atari import AtariGame
+from agent.envs.atari_screens import merged
 from agent.envs.spec import EnvSpec
 
 
@@ -46,9 +47,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._steps += 1
         screen = self._screens[-1]
         if len(self._screens) == self._spec.skip > 1:
-            earlier = self._screens[-2]
-            if (shown := self.game.screens.shows_earlier(screen, earlier)) is not None:
-                screen = np.where(shown[..., None], earlier, screen)
+            screen = merged(screen, self._screens[-2], self._spec)
         truncated = not terminated and self._steps >= self._spec.max_steps
         return screen, reward, terminated, truncated, {"lives": self.game.lives()}
 

@@ -32,10 +32,6 @@ class Grey:
         self._has_earlier = False
         return shrink(self._last, self._spec.height, self._spec.width)
 
-    def shows_earlier(self, last: np.ndarray, earlier: np.ndarray) -> np.ndarray | None:
-        """For RGB screens: where the frame takes the earlier one's pixel."""
-        return earlier @ LUMA > last @ LUMA if self._spec.max_pool else None
-
 
 class Palette:
     """ALE gives one byte a pixel but no palette, so each colour is learned when it first shows."""
@@ -51,13 +47,17 @@ class Palette:
         return indices
 
 
+def _pooled_keys(view: View, pools_all: bool) -> np.ndarray:
+    keys = np.arange(KEYS, dtype=np.uint8)
+    return keys * (pools_all | np.isin(keys, view.hidden))
+
+
 class Viewed:
     def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
         from agent.envs.view import lens  # numba is slow to import
 
         self._view, self._lens, self._palette = view, lens.Lens(view), Palette(ale)
-        self._pooled = np.arange(KEYS, dtype=np.uint8)
-        self._pooled *= pools_all | np.isin(self._pooled, view.hidden)
+        self._pooled = _pooled_keys(view, pools_all)
         self._pools = bool(self._pooled.any())
         self._earlier: np.ndarray | None = None
 
@@ -73,10 +73,6 @@ class Viewed:
         keys, earlier, self._earlier = self._keys(), self._earlier, None
         return self._lens.frame(keys if earlier is None else cv2.max(keys, earlier))  # the rarer
 
-    def shows_earlier(self, last: np.ndarray, earlier: np.ndarray) -> np.ndarray | None:
-        keys = self._view.keys
-        return self._pooled[keys[coarse(earlier)]] > keys[coarse(last)] if self._pools else None
-
     def _keys(self) -> np.ndarray:
         return cv2.LUT(self._palette.screen(), self._view.keys[self._palette.colours])
 
@@ -84,3 +80,17 @@ class Viewed:
 def screens_for(ale: ale_py.ALEInterface, spec: EnvSpec) -> Grey | Viewed:
     view = spec.layout.view if spec.layout else None
     return Viewed(ale, view, spec.max_pool) if view else Grey(ale, spec)
+
+
+def merged(last: np.ndarray, earlier: np.ndarray, spec: EnvSpec) -> np.ndarray:
+    """Of a step's last two RGB screens, the one screen that gives the frame that both would."""
+    view = spec.layout.view if spec.layout else None
+    if not (spec.max_pool or (view and view.hidden)):
+        return last
+    if view:
+        shows = (
+            _pooled_keys(view, spec.max_pool)[view.keys[coarse(earlier)]] > view.keys[coarse(last)]
+        )
+    else:
+        shows = earlier @ LUMA > last @ LUMA
+    return np.where(shows[..., None], earlier, last)

@@ -159,7 +159,7 @@ def pack_code(spec: EnvSpec) -> np.ndarray | None:
     """For a worker's pipe, as Gymnasium's own vectors do it. It never reaches a file."""
     if not any(code := _local_code(spec)):
         return None
-    return np.frombuffer(CloudpickleWrapper(lambda: code).__getstate__(), np.uint8)  # type: ignore[arg-type, return-value]
+    return np.frombuffer(CloudpickleWrapper(lambda: code).__getstate__(), np.uint8)  # type: ignore[type-var]
 
 
 def unpack_code(packed: np.ndarray | None) -> None:

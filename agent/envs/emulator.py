@@ -10,6 +10,7 @@ import numpy as np
 
 from agent.core.state import State
 from agent.envs import catalog, making
+from agent.envs.atari import AtariGame
 from agent.envs.spec import EnvSpec
 
 IDLE, RESTART = -1, -2  # in place of an action: do nothing; give up this episode for a new one
@@ -27,6 +28,7 @@ class TimeStep(NamedTuple):
     score: np.ndarray
     length: np.ndarray
     lives: np.ndarray
+    screen: np.ndarray  # outside training, a checksum of Atari's whole screen; else 0
 
 
 def fingerprint(frame: np.ndarray, score: float, lives: float, over: bool) -> list[float]:
@@ -53,7 +55,7 @@ class Emulator:
             self._start()
         elif action != IDLE:
             reward, terminal = self._act(action)
-        progress = [self._episode, self.env.score, self._length, self._lives]
+        progress = [self._episode, self.env.score, self._length, self._lives, self._checksum()]
         return self._frame, [reward, first, terminal, self._over, *progress]
 
     def replay(self, history: State) -> bool:
@@ -75,6 +77,11 @@ class Emulator:
                 return True
         self._over = True
         return False
+
+    def _checksum(self) -> int:
+        if not (self._spec.frozen and isinstance(self.env, AtariGame)):
+            return 0
+        return zlib.crc32(self.env.ale.getScreen().data)
 
     def _episode_seed(self, number: int) -> int:
         return int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0])
@@ -111,6 +118,8 @@ class Group:
             frames, numbers = zip(*(each.step(action) for each, action in pairs), strict=True)
         marks = [each.mark for each, row in zip(self.emulators, numbers, strict=True) if row[1]]
         reply = {"frames": np.stack(frames), "numbers": np.array(numbers, float), "marks": marks}
+        if self._spec.gives_raw:
+            reply["raw"] = [each.env.raw() for each in self.emulators]
         if self._render:
             reply["renders"] = [each.env.renders for each in self.emulators]
             for each in self.emulators:

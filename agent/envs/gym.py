@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from agent.core import randomness
+from agent.core import persistence, randomness
 from agent.core.errors import UserError
 from agent.core.state import State
 from agent.envs import actions, consoles, making, masks, spaces
@@ -147,6 +147,12 @@ class GymEnv:
         if not abs(total) <= _LARGEST_REWARD:
             raise ValueError(f"the reward is {total}, which is not finite in 32 bits")
         return self._frame(), total, bool(terminated), bool(truncated)
+
+    def raw(self) -> State:
+        return {
+            "observation": persistence.capture(self.observation, "observation"),
+            "mask": self._mask,
+        }
 
     def lives(self) -> int:
         return self._game.lives if self._is_atari or self._is_console else 0

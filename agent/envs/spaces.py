@@ -138,7 +138,7 @@ def _codes(declared: tuple[float, float], seen: tuple[float, float]) -> list[flo
 
 
 def _levels(declared: tuple[float, float], values: np.ndarray, is_whole: bool) -> list[float]:
-    """Black and white, if a byte holds each value whole. Floats must show that they were bytes."""
+    """Black and white, if a byte holds each value whole. Floats must be known for bytes."""
     if is_whole:
         is_bytes = values.dtype == np.uint8 and declared[1] > 255
         return (
@@ -146,10 +146,11 @@ def _levels(declared: tuple[float, float], values: np.ndarray, is_whole: bool) -
             if is_bytes
             else list(declared) * (_MOST_CODES < declared[1] - declared[0] <= 255)
         )
-    for low, high in (declared, (0.0, 1.0)) if 0 < declared[1] - declared[0] < math.inf else ():
+    low, high = (0.0, 1.0) if declared == (0, 255) and values.max() <= 1 else declared
+    if 0 < high - low < math.inf:
         levels = (values.astype(float) - low) * (255 / (high - low))
-        whole = np.abs(levels - levels.round().clip(0, 255)).max() < 1e-3
-        if whole and np.ptp(levels) > _MOST_CODES:
+        were_bytes = declared == (0, 255) or np.abs(levels - levels.round()).max() < 1e-3
+        if were_bytes and np.ptp(levels) > _MOST_CODES:
             return [low, high]
     return []
 

@@ -31,6 +31,7 @@ class EnvSpec:
     layout: Layout | None = None  # None until the environment has been probed
     statistics: str = ""  # what the wrappers start with, as `wrapper_state.pack` gives it
     solo: bool = False
+    gives_raw: bool = False  # whether each step's reply has `Env.raw`
     frozen: bool = False  # whether they learn nothing more
 
 
@@ -89,6 +90,9 @@ class Env(Protocol):
     def reset(self, seed: int) -> np.ndarray: ...
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
         """The frame, the reward, and whether the episode was terminated or truncated."""
+
+    def raw(self) -> State:
+        """The latest `observation` as it came, with any `mask` or `earlier` screen."""
 
     def lives(self) -> int: ...
     def close(self) -> None: ...

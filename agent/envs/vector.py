@@ -125,6 +125,7 @@ class VectorEnv:
         first, terminal, over = numbers[1:4] > 0
         self._latest = step = TimeStep(frames, numbers[0], first, terminal, over, *numbers[4:])
         self.renders = [each for reply in replies for each in reply.get("renders", ())]
+        self.raw = [each for reply in replies for each in reply.get("raw", ())]
         marks = (mark for reply in replies for mark in reply["marks"])
         for env, (history, action) in enumerate(zip(self._histories, self._actions, strict=True)):
             if first[env]:

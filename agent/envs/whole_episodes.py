@@ -73,9 +73,13 @@ class WholeEpisodes:
         self._tap = _Tap(layers[depth], spec.name)
         if depth:
             layers[depth - 1].env = self._tap
-        self.env = making.wrap(bare if depth else self._tap, spec.wrappers)
+        self._bare = bare if depth else self._tap
+        self.env = making.wrap(self._bare, spec.wrappers)
         kinds = map(type, making.layers(self.env)[: -len(layers[depth:]) - 1])
-        self._may_split = any(kind not in _PLAIN for kind in kinds)
+        self._may_split = any(
+            kind is wrappers.AtariPreprocessing or not kind.__module__.startswith("gymnasium.")
+            for kind in kinds
+        )
 
     @property
     def score(self) -> float:
@@ -87,8 +91,9 @@ class WholeEpisodes:
 
     def reset(self, seed: int) -> tuple[Any, Any]:
         resets = self._tap.resets
-        if not self._tap.ended and self._may_split and self.go_on(False) is not None:
-            self._tap.reset(seed=seed)  # the wrapper would keep the old episode going
+        keeps_going = self.go_on(False) is not None if resets else self._may_split
+        if keeps_going:  # a wrapper may think that it is in mid-game, and then not pass a reset on
+            self._bare.reset(seed=seed)
         first = self.env.reset(seed=seed)
         if self._tap.resets == resets:
             raise ValueError("a wrapper's reset does not reset the environment")

@@ -27,6 +27,8 @@ def _as_bytes(state: State) -> bytes:
 
 
 def pack(state: State) -> str:
+    """Without flags, which tell where an episode stands, and are no statistics."""
+    state = {name: value for name, value in state.items() if not isinstance(value, bool)}
     return base64.b64encode(zlib.compress(_as_bytes(state))).decode() if state else ""
 
 

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import struct
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def export(experience: Experience, path: Path) -> int:
     with files.whole_file(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
         try:
             connection.execute("PRAGMA journal_mode = OFF")  # a failure discards the whole file
-            schema.create(connection, experience, run_id=None)
+            schema.create(connection, experience.header, schema.about(experience, None))
             chunk_rows = experience.header.chunk_rows
             rows = sum(
                 schema.insert(connection, lane, lane.memory.ticks, chunk_rows)
@@ -64,6 +64,12 @@ def _reading(path: Path) -> Iterator[None]:
 def is_empty(path: Path) -> bool:
     with _reading(path), closing(sqlite_file.connect(path)) as connection:
         return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def leave_as_one_file(connection: sqlite3.Connection) -> None:
+    with suppress(sqlite3.Error):  # such a file opens in a read-only folder too
+        connection.execute("PRAGMA journal_mode = DELETE")
+    connection.close()
 
 
 def belongs_to(path: Path, run_id: str) -> bool:

@@ -15,6 +15,7 @@ from agent.envs import names
 from agent.memory import Replay
 
 NOTES = ("step", "game", "score", "lives")  # kept beside each row of a run's memories
+CARRY = "carry"  # a recurrent agent's extra field: its state before each step
 PADDING = 0  # the game number of rows that only even out the emulators after a load
 _CHUNK_BYTES = 256 << 10
 _LARGEST_FLOAT32 = 3.4028235e38
@@ -65,6 +66,7 @@ class Experience:
     header: Header
     training: Replay
     validation: Replay
+    demonstrations: Replay | None = None
 
     def pool(self, validation: bool) -> Replay:
         return self.validation if validation else self.training

@@ -6,7 +6,7 @@ RAM stays flat. The spool is then cut into one column per emulator, between game
 
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import IO
 
@@ -76,6 +76,7 @@ def _columns(spool: _Spool, memory: Replay) -> list[range]:
 def _fill(spool: _Spool, memory: Replay) -> None:
     columns = _columns(spool, memory)
     height = max(map(len, columns))
+    extras = {name: np.stack([blank] * memory.envs) for name, blank in memory.extras.items()}
     for ticks in pieces(range(height), spool.page_rows):
         block = np.zeros((len(ticks), memory.envs), spool.record)
         block["first"] = True  # short columns are padded in front, which is evicted first
@@ -88,8 +89,19 @@ def _fill(spool: _Spool, memory: Replay) -> None:
         notes = np.stack([0 * block["game"], block["game"], block["score"], block["lives"]], axis=2)
         fields = [block[name] for name in ("frame", "action", "reward", "first", "terminal")]
         for row in zip(*fields, notes, strict=True):
-            memory.add(*row)
+            memory.add(*row, extras=extras)
     memory.end_games()
+
+
+def load_whole(source: Source, header: Header, with_room: Callable[[int], Replay]) -> Replay:
+    """All of a source's training rows, in a memory that is made for so many."""
+    with tempfile.TemporaryFile() as file:
+        spool = _Spool(file, header, source.rows(False, 2**62))
+        if not spool.transitions:
+            raise UserError(f"{source.name} holds no transitions to learn from.")
+        _fill(spool, memory := with_room(spool.length))
+    log.info("Loaded %s steps of demonstration from %s.", f"{len(memory):,}", source.name)
+    return memory
 
 
 def load(source: Source, target: Experience) -> None:

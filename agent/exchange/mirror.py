@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import numpy as np
 
@@ -71,9 +71,7 @@ class Mirror:
         self._synced_at = time.monotonic()
 
     def close(self) -> None:
-        with suppress(sqlite3.Error):  # one plain file, which opens in a read-only folder too
-            self._connection.execute("PRAGMA journal_mode = DELETE")
-        self._connection.close()
+        database.leave_as_one_file(self._connection)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -85,7 +83,11 @@ class Mirror:
 
     def _create_if_empty(self) -> None:
         if not self._connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            schema.create(self._connection, self._experience, self._run_id)
+            schema.create(
+                self._connection,
+                self._experience.header,
+                schema.about(self._experience, self._run_id),
+            )
         gamma = self._experience.training.gamma
         self._connection.execute("UPDATE meta SET value = ? WHERE key = 'gamma'", [gamma])
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from agent.core.jit import compiled
-from agent.exchange.experience import PADDING, Experience, pieces
+from agent.exchange.experience import PADDING, Experience, Header, pieces
 from agent.memory import Replay
 
 FORMAT_VERSION = 1
@@ -57,15 +57,17 @@ def lanes(experience: Experience) -> list[Lane]:
     return [*training, Lane(experience.validation, 0, envs, True)]
 
 
-def create(connection: sqlite3.Connection, experience: Experience, run_id: str | None) -> None:
-    header = experience.header
+def about(experience: Experience, run_id: str | None) -> dict[str, Any]:
+    memory = experience.training
+    return {"gamma": memory.gamma, "capacity": memory.capacity, "run_id": run_id}
+
+
+def create(connection: sqlite3.Connection, header: Header, about: dict[str, Any]) -> None:
     meta = {
         "format_version": FORMAT_VERSION,
         "env": header.env,
         "frame_shape": json.dumps(header.blank.shape),
-        "gamma": experience.training.gamma,
-        "capacity": experience.training.capacity,
-        "run_id": run_id,
+        **about,
         "rules": json.dumps(header.rules),
         "view": json.dumps(header.view),
     }
@@ -106,7 +108,7 @@ def returns(lane: Lane, start: int) -> np.ndarray:
     return out
 
 
-def _encode(frames: np.ndarray) -> list[Any]:
+def encode(frames: np.ndarray) -> list[Any]:
     if frames.dtype == np.uint8:
         return [cv2.imencode(".png", frame)[1].tobytes() for frame in frames]
     return [f"[{','.join(values)}]" for values in frames.astype(str).tolist()]
@@ -127,7 +129,7 @@ def _rows(lane: Lane, ticks: range, following: np.ndarray) -> Iterator[tuple[Any
     action = np.where(column.first, np.nan, column.action)  # SQLite stores NaN as NULL
     numbers: tuple[np.ndarray, ...] = (step, game, action, column.reward, score, lives, following)
     numbers += (column.first, column.terminal, column.priority)
-    frames = _encode(lane.memory.column_frames(lane.env, ticks))
+    frames = encode(lane.memory.column_frames(lane.env, ticks))
     for tick, values, frame in zip(ticks, np.array(numbers, float).T.tolist(), frames, strict=True):
         if values[1] != PADDING:
             yield (lane.id_at(tick), lane.emulator, *values, int(lane.is_validation), frame)

@@ -9,9 +9,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 
 @contextmanager
-def style() -> Iterator[None]:
+def style(font_size: int = 11) -> Iterator[None]:
     with matplotlib.rc_context():
-        matplotlib.rc("font", size=11)
+        matplotlib.rc("font", size=font_size)
+        matplotlib.rc("pdf", fonttype=42)  # publishers refuse Type 3 fonts
         matplotlib.rc("text", parse_math=False)  # names are text, whatever they contain
         matplotlib.rc("axes", titlelocation="left", titleweight="bold", axisbelow=True, grid=True)
         matplotlib.rc("axes.spines", top=False, right=False)
@@ -24,7 +25,7 @@ def label(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set(title=title, xlabel=x, ylabel=y)
     if x == "agent steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10]))
 
 
 def say_empty(axes: Axes, text: str) -> None:

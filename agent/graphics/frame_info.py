@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agent.envs.spec import EnvInfo
+from agent.graphics.frames import in_colour
+
 NO_DISPLAY = "A window needs a display, and there is none. Record with video=game.mp4 instead."
 
 
@@ -13,6 +16,13 @@ class Show(NamedTuple):
     actions: list[str]
     episodes: int | None  # None if there is no end to them
     screens_per_second: int
+    in_colour: bool  # whether the network's frames are
+
+    @classmethod
+    def of(cls, info: EnvInfo, episodes: int | None = None) -> "Show":
+        return cls(
+            info.name, info.actions, episodes, info.require_screens(), in_colour(info.layout)
+        )
 
 
 class FrameInfo(NamedTuple):

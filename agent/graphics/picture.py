@@ -9,6 +9,7 @@ import pygame
 
 from agent.graphics.drawing import BACK, BAR, CARD, CHOSEN, HEAT, MUTED, TEXT, scaled, short, write
 from agent.graphics.frame_info import FrameInfo, Show
+from agent.graphics.frames import as_rgb
 
 _MARGIN, _PANEL_WIDTH, _HEIGHT, _WIDEST_SCREEN = 20, 420, 630, 800
 _FOOTER_LINE = 26
@@ -72,7 +73,7 @@ class Picture:
         panel.fill(BACK)
         name, total = self.show.env.rpartition(":")[2], self.show.episodes
         write(panel, name if len(name) < 21 else f"{name[:19]}…", (0, 22), 22, TEXT)
-        counter = f"game {info.episode + 1}" + f" of {total}" * bool(total)
+        counter = f"episode {info.episode + 1}" + f" of {total}" * bool(total)
         counter = f"step {self.training[0]:,}" if self.training else self.note or counter
         write(panel, counter, (_PANEL_WIDTH, 22), 15, MUTED, right=True)
         score = f"{info.score:,.0f}" if info.score.is_integer() else short(info.score)
@@ -85,7 +86,7 @@ class Picture:
         self._draw_bars(panel.subsurface(0, 110, _PANEL_WIDTH, bars_height), info, bars)
         top = 110 + bars_height + 28
         if self.training:
-            write(panel, "Score of the training games, by steps", (0, top), 15, MUTED)
+            write(panel, "Score of the training episodes, by steps", (0, top), 15, MUTED)
             area = panel.subsurface(0, top + 8, _PANEL_WIDTH, _HEIGHT - top - 8)
             _draw_curve(area, self.training[1], 0, max(self.training[0], 1))
         elif info.q is not None:
@@ -122,7 +123,9 @@ class Picture:
     def _draw_input(self, area: pygame.Surface, stack: np.ndarray) -> None:
         if stack.ndim == 3:
             for at, frame in enumerate(stack[-4:]):
-                image = pygame.surfarray.make_surface(np.dstack([frame.T] * 3))
+                image = pygame.surfarray.make_surface(
+                    as_rgb(frame, self.show.in_colour).swapaxes(0, 1)
+                )
                 area.blit(pygame.transform.scale(image, (99, 100)), (at * 107, 0))
             return
         pygame.draw.rect(area, CARD, area.get_rect(), border_radius=4)

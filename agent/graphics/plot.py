@@ -9,7 +9,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
 from agent.core import files
+from agent.envs.spec import EnvInfo
 from agent.graphics import charts
+from agent.graphics.frames import as_rgb, in_colour
 from agent.memory import Replay
 from agent.memory.samplers import Uniform
 
@@ -17,7 +19,7 @@ _SURPRISES = 8
 Lines = list[dict[str, Any]]
 
 
-def draw(path: Path, title: str, lines: Lines, memory: Replay | None, actions: list[str]) -> None:
+def draw(path: Path, title: str, lines: Lines, memory: Replay | None, info: EnvInfo) -> None:
     with charts.style(), files.whole_file(path) as scratch:
         figure = Figure(figsize=(14, 11 if memory else 4.5), layout="constrained")
         figure.suptitle(title, fontsize=16, fontweight="bold")
@@ -27,7 +29,7 @@ def draw(path: Path, title: str, lines: Lines, memory: Replay | None, actions: l
         learning_curve(curve, lines)
         _held_out(held_out, lines)
         if memory:
-            _memory(bands[1], bands[2], memory, actions)
+            _memory(bands[1], bands[2], memory, info)
         figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=100)
 
 
@@ -44,21 +46,21 @@ def learning_curve(axes: Axes, lines: Lines) -> None:
     if len(steps):
         window = min(max(len(scores) // 20, 1), 100)
         smooth = np.convolve(scores, np.ones(window) / window, "valid")
-        axes.plot(steps, scores, ".", color="C0", alpha=0.3, ms=4, label="training game")
+        axes.plot(steps, scores, ".", color="C0", alpha=0.3, ms=4, label="training episode")
         axes.plot(steps[window - 1 :], smooth, color="C0", lw=2, label=f"mean of the last {window}")
     if (evaluations := _series(lines, ("eval",), "mean")).size:
         axes.plot(*evaluations, "o", color="C1", label="evaluation")
     if axes.lines:
         axes.legend()
     else:
-        charts.say_empty(axes, "No finished game on record")
+        charts.say_empty(axes, "No finished episode on record")
 
 
 def _held_out(axes: Axes, lines: Lines) -> None:
     charts.label(axes, "Loss", "agent steps", "loss")
     for name, label, colour in (
         ("loss", "training (importance-weighted)", "C0"),
-        ("held_out_loss", "held-out games", "C1"),
+        ("held_out_loss", "held-out episodes", "C1"),
     ):
         if (points := _series(lines, ("progress", "eval"), name)).size:
             axes.plot(*points, ".-", ms=3, color=colour, label=label)
@@ -68,9 +70,9 @@ def _held_out(axes: Axes, lines: Lines) -> None:
         charts.say_empty(axes, "No update on record")
 
 
-def _memory(band: SubFigure, strip: SubFigure, memory: Replay, actions: list[str]) -> None:
+def _memory(band: SubFigure, strip: SubFigure, memory: Replay, info: EnvInfo) -> None:
     by_priority, by_reward, by_action = band.subplots(1, 3)
-    ids = memory.ids()
+    ids, actions = memory.ids(), info.actions
     priorities = memory.priorities(ids)
     by_priority.hist(priorities, bins=40, log=True)
     charts.label(by_priority, "Priorities", "priority", "transitions")
@@ -95,11 +97,11 @@ def _memory(band: SubFigure, strip: SubFigure, memory: Replay, actions: list[str
     by_action.invert_yaxis()
     by_action.xaxis.set_major_formatter(EngFormatter(sep=""))
     charts.label(by_action, "Actions", "steps", "")
-    _surprises(strip, memory, ids, priorities, actions)
+    _surprises(strip, memory, ids, priorities, info)
 
 
 def _surprises(
-    strip: SubFigure, memory: Replay, ids: np.ndarray, priorities: np.ndarray, actions: list[str]
+    strip: SubFigure, memory: Replay, ids: np.ndarray, priorities: np.ndarray, info: EnvInfo
 ) -> None:
     if isinstance(memory.sampler, Uniform):
         title, score = (
@@ -117,10 +119,12 @@ def _surprises(
     for at, axes in enumerate(np.ravel(strip.subplots(1, len(chosen)))):
         frame = batch.obs[at, -1]
         if frame.ndim == 2:
-            axes.imshow(frame, cmap="gray", interpolation="nearest", vmin=0, aspect="auto")
+            axes.imshow(
+                as_rgb(frame, in_colour(info.layout)), interpolation="nearest", aspect="auto"
+            )
             axes.set(xticks=[], yticks=[])
         else:
             axes.bar(range(len(frame)), frame)
             axes.set(xticks=[], ylabel="observation" if at == 0 else "")
-        caption = f"{actions[batch.action[at]]}\nreturn {batch.reward[at]:.2f}"
+        caption = f"{info.actions[batch.action[at]]}\nreturn {batch.reward[at]:.2f}"
         axes.set_xlabel(f"{caption}\npriority {priorities[chosen[at]]:.2f}", fontsize=10)

@@ -1,22 +1,21 @@
-"""A study as a terminal table and as one self-contained web page."""
+"""A study as tables, for a terminal and for a paper, and as one self-contained web page."""
 
 import base64
 import io
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 
-from agent.graphics import charts, tables
+from agent.envs.atari import GAMES
+from agent.graphics import charts, report_figure, tables
+from agent.graphics.report_figure import Study, games_of
 
-Study = dict[str, Any]  # as agent.study.summary makes it
-_STATISTICS = {"mean": "mean", "median": "median", "iqm": "IQM"}
-_SUBSETS = {"atari5": "Atari-5", "atari5_validation": "Atari-5 validation"}
-_CURVES = {"curve": ("steps", "agent steps"), "curve_by_minutes": ("minutes", "minutes")}
 Rows = list[list[str]]
+_STATISTICS = {"mean": "mean", "median": "median", "iqm": "IQM", "atari5": "Atari-5"}
+_STATISTICS |= {"atari5_validation": "Atari-5 validation"}
+_MOST_COLUMNS = 4
 
 
 def _number(value: float) -> str:
@@ -26,49 +25,87 @@ def _number(value: float) -> str:
 def _score(entry: dict[str, Any] | None) -> str:
     if entry is None:
         return "-"
-    notes = [f"{entry['runs']} run{'s' * (entry['runs'] > 1)}"]
-    notes += [f"{entry['cut']} cut short"] * bool(entry["cut"])
-    notes += [f"{entry['met_limit']} at the limit"] * bool(entry["met_limit"])
-    spread = "" if entry["std"] is None else f" ± {_number(entry['std'])}"
-    return f"{_number(entry['mean'])}{spread} ({', '.join(notes)})"
+    return _number(entry["mean"]) + ("" if entry["std"] is None else f" ± {_number(entry['std'])}")
 
 
-def _estimate(value: float | None, interval: list[float] | None, decimals: int = 3) -> str:
-    if value is None or interval is None:
+def _estimate(
+    value: float | None, interval: list[float] | None, scale: float = 1, decimals: int = 1
+) -> str:
+    """An interval with no width only says that the runs were too few to vary."""
+    if value is None:
         return "-"
-    return "{1:.{0}f} [{2:.{0}f}, {3:.{0}f}]".format(decimals, value, *interval)
+    value_text, *ends = (f"{scale * each:.{decimals}f}" for each in (value, *(interval or ())))
+    return f"{value_text} [{ends[0]}, {ends[1]}]" if len(set(ends)) > 1 else value_text
 
 
-def _games(study: Study) -> list[str]:
-    return sorted({game for each in study["configurations"] for game in each["games"]})
+def _remark(game: str, entry: dict[str, Any]) -> str:
+    """Outside Atari, an episode that lasts to its limit is nothing odd."""
+    counts = {
+        "were cut short": entry["cut"],
+        "met the frame limit": entry["met_limit"] * (game in GAMES),
+    }
+    return "; ".join(
+        f"{n} of {entry['episodes']} episodes {text}" for text, n in counts.items() if n
+    )
 
 
 def _score_rows(study: Study) -> Rows:
-    columns = study["configurations"]
-    return [
-        [game, *(_score(each["games"].get(game)) for each in columns)] for game in _games(study)
-    ]
+    """One line for each game and configuration, so that any number of either fits."""
+    rows = [["Game", "Configuration", "Score", "Seeds", ""]]
+    for game in games_of(study):
+        for each in study["configurations"]:
+            if entry := each["games"].get(game):
+                rows.append(
+                    [game, each["name"], _score(entry), str(entry["runs"]), _remark(game, entry)]
+                )
+    return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
 
 
 def _overall_rows(study: Study) -> Rows:
-    columns = [each["overall"] for each in study["configurations"]]
+    """In percent of human. With no game that has a human score, there are none."""
+    counted = [each for each in study["configurations"] if each["overall"]["games"]]
+    names = [n for n in _STATISTICS if any(each["overall"][n] is not None for each in counted)]
+
+    def cell(overall: dict[str, Any], name: str) -> str:
+        if name in overall["intervals"]:
+            return _estimate(overall[name], overall["intervals"][name], 100)
+        return _estimate(overall[name], overall[f"{name}_interval"])
+
+    rows = [[each["name"], *(cell(each["overall"], name) for name in names)] for each in counted]
+    return [["Configuration", *map(_STATISTICS.__getitem__, names)], *rows] if rows else []
+
+
+def paper_table(study: Study) -> tuple[Rows, str]:
+    """Games against configurations, with the fewer across; and its caption."""
+    games, everyone = games_of(study), study["configurations"]
+    entries = [entry for each in everyone for entry in each["games"].values()]
+    marked = any(_remark(game, entry) for each in everyone for game, entry in each["games"].items())
+
+    def cell(each: dict[str, Any], game: str) -> str:
+        entry = each["games"].get(game)
+        return _score(entry) + "*" * bool(entry and _remark(game, entry))
+
     rows = [
-        [
-            f"{label}, % of human",
-            *(_estimate(each[name], each[f"{name}_interval"], 1) for each in columns),
-        ]
-        for name, label in _SUBSETS.items()
-        if any(each[name] is not None for each in columns)
+        ["Configuration", *games],
+        *([e["name"], *(cell(e, game) for game in games)] for e in everyone),
     ]
-    rows += [
-        [
-            f"Human-normalised {label}",
-            *(_estimate(each[name], (each["intervals"] or {}).get(name)) for each in columns),
-        ]
-        for name, label in _STATISTICS.items()
-    ]
-    rows.append(["Games counted", *(str(each["games"]) for each in columns)])
-    return rows if any(each["games"] for each in columns) else []
+    if len(games) > _MOST_COLUMNS >= len(everyone):
+        rows = [list(column) for column in zip(["Game", *games], *rows[1:], strict=True)]
+    elif len(games) > _MOST_COLUMNS:
+        rows = [["Game", "Configuration", "Score"]]
+        rows += [[game, each["name"], cell(each, game)] for game in games for each in everyone]
+    counts = sorted({entry["runs"] for entry in entries})
+    seeds = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+    spread = f"the mean ± the standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
+    caption = f"The score in the last evaluation: {spread}. {_shared(study)}"
+    return (
+        rows,
+        caption.strip() + " *Some episodes met the frame limit, or were cut short." * marked,
+    )
+
+
+def _shared(study: Study) -> str:
+    return f"All runs have {study['shared']}." * bool(study["shared"])
 
 
 def _published_rows(configuration: dict[str, Any]) -> Rows:
@@ -88,44 +125,77 @@ def _credits(configuration: dict[str, Any]) -> str:
     return "; ".join(f"{each['name']}: {each['source']}" for each in configuration["published"])
 
 
-def _improvements(study: Study) -> list[str]:
-    return [
-        f"{each['of']} over {each['over']}: {_estimate(each['probability'], each['interval'], 2)}"
+def _improvement_rows(study: Study) -> Rows:
+    """The first configuration against each other one."""
+    first = [each["name"] for each in study["configurations"][:1]]
+    rows = [
+        [each["over"], _estimate(each["probability"], each["interval"], decimals=2)]
         for each in study["improvement"]
+        if [each["of"]] == first
     ]
+    return [["Against", f"Chance that a run of {first[0]} scores higher"], *rows] if rows else []
 
 
-def _protocol(configuration: dict[str, Any]) -> str:
-    by_rules: dict[str, list[str]] = {}
-    for game, entry in configuration["games"].items():
-        rules = ", ".join(f"{key}={value}" for key, value in entry["protocol"].items())
-        by_rules.setdefault(rules, []).append(game)
-    return "; ".join(
-        rules + f" ({', '.join(games)})" * (len(by_rules) > 1) for rules, games in by_rules.items()
-    )
+def _protocols(study: Study) -> list[str]:
+    by_rules: dict[str, dict[str, None]] = {}
+    for each in study["configurations"]:
+        for game, entry in each["games"].items():
+            rules = ", ".join(f"{key}={value}" for key, value in entry["protocol"].items())
+            by_rules.setdefault(rules, {})[game] = None
+    several = len(by_rules) > 1
+    return [rules + f" ({', '.join(games)})" * several for rules, games in by_rules.items()]
+
+
+def _sections(study: Study) -> list[tuple[str, str, Rows]]:
+    """Each has a title, an explanation and a table."""
+    if not study["configurations"]:
+        return []
+    brackets = "Brackets hold 95% intervals, from resampling the seeds."
+    sections = [
+        (
+            "Scores",
+            f"Each run's last evaluation: the mean ± the standard deviation over seeds. "
+            f"{_shared(study)}",
+            _score_rows(study),
+        ),
+        (
+            "Percent of human",
+            "Random play is 0 and DeepMind's human tester 100. IQM is the mean of the middle half "
+            f"of all runs. {brackets}",
+            _overall_rows(study),
+        ),
+        (
+            "Probability of improvement",
+            f"0.5 means no difference. {brackets}",
+            _improvement_rows(study),
+        ),
+    ]
+    sections += [
+        (
+            f"{each['name']} beside published agents at the same steps",
+            _credits(each),
+            _published_rows(each),
+        )
+        for each in study["configurations"]
+    ]
+    return [section for section in sections if section[2]]
 
 
 def text(study: Study) -> str:
-    columns = study["configurations"]
-    rows = [
-        ["Game", *(each["name"] for each in columns)],
-        *_score_rows(study),
-        *_overall_rows(study),
+    def wrapped(line: str) -> str:
+        return textwrap.fill(line, tables.TERMINAL_WIDTH, subsequent_indent="  ")
+
+    parts = [
+        f"{wrapped(f'{title}. {about}')}\n{tables.aligned(rows, tables.TERMINAL_WIDTH)}"
+        for title, about, rows in _sections(study)
     ]
-    lines = [tables.aligned(rows)] if columns else []
-    for each in columns:
-        if published := _published_rows(each):
-            title = f"\n{each['name']} beside published agents at the same steps ({_credits(each)})"
-            lines += [title, tables.aligned(published) + "\n"]
-    lines += [f"Probability of improvement, {line}" for line in _improvements(study)]
-    lines += [f"Last evaluation of {each['name']}: {_protocol(each)}" for each in columns]
-    lines += study["cautions"]
-    lines += [f"Left out: {run['run']} ({run['reason']})" for run in study["left_out"]]
-    return "\n".join(lines)
+    notes = [f"Evaluated with {line}." for line in _protocols(study)] + study["cautions"]
+    notes += [f"Left out: {run['run']} ({run['reason']})" for run in study["left_out"]]
+    return "\n\n".join([*parts, "\n".join(map(wrapped, notes))])
 
 
-def table(study: Study) -> str:
-    """As CSV: one line for each configuration and game, and then each published agent's."""
+def spreadsheet(study: Study) -> list[list[object]]:
+    """One line for each configuration and game, and then each published agent's."""
     names = ("runs", "mean", "std", "human_normalized", "episodes", "cut", "met_limit")
     rows: list[list[object]] = [["configuration", "game", *names, "source"]]
     for each in study["configurations"]:
@@ -137,24 +207,12 @@ def table(study: Study) -> str:
         for game, mean in agent["games"].items():
             cells = (mean if name == "mean" else None for name in names)
             rows.append([f"{agent['name']} steps={agent['steps']}", game, *cells, agent["source"]])
-    return tables.as_csv(rows)
+    return [[tables.inert(cell) for cell in row] for row in rows]
 
 
-def _chart(study: Study, game: str, which: str) -> str:
-    axis, label = _CURVES[which]
-    with charts.style():
-        figure = Figure(figsize=(4.6, 3.2), layout="constrained")
-        axes = figure.subplots()
-        charts.label(axes, game, label, "training score")
-        for number, each in enumerate(study["configurations"]):
-            if curve := each["games"].get(game, {}).get(which):
-                places, scores, colour = curve[axis], np.array(curve["scores"]), f"C{number}"
-                axes.plot(places, scores.mean(0), ".-", ms=3, color=colour)
-                axes.fill_between(
-                    places, scores.min(0), scores.max(0), color=colour, alpha=0.2, lw=0
-                )
-        if not axes.lines:
-            charts.say_empty(axes, "No training game on record")
+def _chart(study: Study, game: str, axis: str) -> str:
+    with charts.style(font_size=9):
+        figure = report_figure.draw(study, [game], axis)
         figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
     return base64.b64encode(image.getvalue()).decode()
 
@@ -162,18 +220,10 @@ def _chart(study: Study, game: str, which: str) -> str:
 def page(study: Study, title: str) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    images = {
+        axis: {game: _chart(study, game, axis) for game in games_of(study)}
+        for axis in ("steps", "minutes")
+    }
     return template.render(
-        study,
-        title=title,
-        score_rows=_score_rows(study),
-        overall_rows=_overall_rows(study),
-        improvements=_improvements(study),
-        charts={
-            axis: {game: _chart(study, game, which) for game in _games(study)}
-            for which, (axis, _) in _CURVES.items()
-        },
-        colour=lambda number: to_hex(f"C{number}"),
-        published_rows=_published_rows,
-        credits=_credits,
-        protocol=_protocol,
+        study, title=title, sections=_sections(study), charts=images, protocols=_protocols(study)
     )

@@ -1,30 +1,31 @@
 """The one actor: frames in, Q-values out. It serves training, evaluation, windows and `load`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from agent.exchange.experience import CARRY
 from agent.memory import Replay
 
-QFunction = Callable[[np.ndarray], np.ndarray]
-Policy = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+class Policy(NamedTuple):
+    """`step(stacks, carry)` gives the Q-values and the next carry."""
+
+    step: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    carry_size: int = 0  # numbers that go from step to step, and start each episode at zero
 
 
-def stateless(q_values: QFunction) -> Policy:
-    return lambda stacks, carry: (q_values(stacks), carry)
+def stateless(q_values: Callable[[np.ndarray], np.ndarray]) -> Policy:
+    return Policy(lambda stacks, carry: (q_values(stacks), carry))
 
 
 class Actor:
-    """Plays in each of its memory's environments. The memory stacks the frames.
+    """Plays in each of its memory's environments. The memory stacks the frames."""
 
-    `policy(stacks, carry)` gives the Q-values and the next carry: `carry_size` numbers for each
-    environment, which go from step to step and start each episode at zero.
-    """
-
-    def __init__(self, policy: Policy, memory: Replay, carry_size: int = 0) -> None:
-        self._policy, self._memory = policy, memory
-        self.carry = np.zeros((memory.envs, carry_size), np.float32)
+    def __init__(self, policy: Policy, memory: Replay) -> None:
+        self._step, self._memory = policy.step, memory
+        self.carry, self.used_carry = np.zeros((2, memory.envs, policy.carry_size), np.float32)
 
     def see(
         self,
@@ -39,11 +40,12 @@ class Actor:
         actions, reward, terminal = (
             np.full(len(frames), each) for each in (actions, reward, terminal)
         )
-        self._memory.add(frames, actions, reward, first, terminal, notes)
+        extras = {CARRY: self.used_carry} if self._memory.extras else None
+        self._memory.add(frames, actions, reward, first, terminal, notes, extras=extras)
         self.carry[first] = 0
 
     def q_values(self) -> np.ndarray:
         """Call it once a step, since it moves the carry on."""
-        self.stacks = self._memory.current()
-        q, self.carry = self._policy(self.stacks, self.carry)
+        self.stacks, self.used_carry = self._memory.current(), self.carry
+        q, self.carry = self._step(self.stacks, self.carry)
         return q

@@ -14,7 +14,7 @@ from agent import config
 from agent.core import persistence, plugins, randomness
 from agent.core.errors import DivergedError
 from agent.core.state import State
-from agent.learning import devices, losses, optimizers, policy
+from agent.learning import devices, lessons, losses, optimizers, policy
 from agent.learning.objectives import BUILT_IN, LossOutput, Transitions
 from agent.learning.rewards import RewardScale
 from agent.memory import Batch, Replay
@@ -27,7 +27,7 @@ _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer
 
 
 # The attributes that are not saved, since they are made anew from the settings or the others.
-_DERIVED = {"settings", "device", "lr", "lr_schedule", "_batch", "_cuda", "_trained", "_averaged"}
+_DERIVED = {"settings", "device", "lr", "lr_schedule", "lesson", "_cuda", "_trained", "_averaged"}
 
 
 class UpdateResult(NamedTuple):
@@ -51,7 +51,7 @@ class Learner:
         self.reset_optimizer()
         self.rewards = RewardScale()
         self.updates = 0
-        self._batch: Batch | None = None  # to sample into
+        self.lesson = (lessons.Recurrent if network.carry_size else lessons.Lesson)(settings)
         self._cuda = self._cuda_update() if device.type == "cuda" else None
 
     def reset_optimizer(self) -> None:
@@ -74,7 +74,7 @@ class Learner:
 
     def loss(self, batch: Transitions) -> LossOutput:
         """Override it to change the batch, or to add to the loss or the metrics."""
-        return self.online.objective(self.online, self.target, batch)
+        return self.lesson.loss(self.online, self.target, batch)
 
     def step(self, batch: Transitions) -> LossOutput:
         """One gradient step."""
@@ -94,10 +94,10 @@ class Learner:
 
     def learn(self, memory: Replay, beta: float) -> dict[str, float]:
         """Draw a batch, update on it, and give the memory its new priorities. Returns metrics."""
-        batch = memory.sample(self.settings.batch_size, beta, out=self._batch)
-        priorities, metrics = self.update(batch)
-        memory.update_priorities(batch.id, priorities)
-        self._batch = self._cuda.batch if self._cuda else batch
+        priorities, metrics = self.update(self.lesson.draw(memory, beta, self.updates))
+        self.lesson.give_back(memory, priorities)
+        if self._cuda:
+            self.lesson.room = self._cuda.batch
         return metrics
 
     def update(self, batch: Batch) -> UpdateResult:
@@ -136,7 +136,9 @@ class Learner:
         settings = self.settings
         ours = type(self) is Learner and settings.loss.kind in BUILT_IN
         ours &= isinstance(self.optimizer, optimizers.Moments)
-        steady = not settings.schedule.lr.changes
+        steady = not (
+            settings.schedule.lr.changes or settings.demonstrations or settings.network.recurrent
+        )
         graph = settings.cuda.graph and ours and steady
         return devices.CudaUpdate(self.step, changed if graph else None)
 

@@ -60,3 +60,14 @@ def munchausen(
     log_policy = (next_q / tau).log_softmax(1)
     policy = log_policy.exp()
     return alpha * (tau * chosen).clamp(min=-1), policy, -tau * (policy * log_policy).sum(1)
+
+
+def large_margin(q: Tensor, action: Tensor, margin: float) -> Tensor:
+    """How far the teacher's action is from leading by `margin` (Hester et al. 2018)."""
+    others = action[:, None] != torch.arange(q.shape[1], device=q.device)
+    return (q + margin * others).amax(1) - q.gather(1, action[:, None]).squeeze(1)
+
+
+def conservative(q: Tensor, action: Tensor) -> Tensor:
+    """CQL's penalty on the values of actions that the data does not show (Kumar et al. 2020)."""
+    return q.logsumexp(1) - q.gather(1, action[:, None]).squeeze(1)

@@ -13,6 +13,10 @@ class RewardScale:
     def __init__(self) -> None:
         self._total, self._count = 0.0, 0
 
+    @property
+    def seen_any(self) -> bool:
+        return self._count > 0
+
     def observe(self, rewards: np.ndarray) -> None:
         self._total += float(np.abs(rewards).sum(dtype=float))
         self._count += int(np.count_nonzero(rewards))

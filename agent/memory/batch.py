@@ -23,6 +23,16 @@ class BatchWithExtras(Batch):
     extras: dict[str, np.ndarray]
 
 
+class Sequences(NamedTuple):
+    """Runs of single steps. Each field is shaped (batch, length, ...)."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+    valid: np.ndarray
+
+
 class Column(NamedTuple):
     """Consecutive rows of one emulator as they were added, less their frames."""
 

@@ -16,7 +16,7 @@ from agent.core import files
 from agent.core.state import State, load_state, save_state
 from agent.memory import batch as batches
 from agent.memory import checks, migrations, packing, rows, storage
-from agent.memory.batch import Batch, BatchWithExtras, Column
+from agent.memory.batch import Batch, BatchWithExtras, Column, Sequences
 from agent.memory.frames import STORES, FrameStore, copy_frames, copy_stack_pairs
 from agent.memory.packing import Packing
 from agent.memory.rank import Rank
@@ -195,17 +195,35 @@ class Replay:
         """The chosen transitions, each with weight 1."""
         ids = checks.integers("ids", ids)
         with self.lock:
-            slots, _ = self._on_offer(ids, np.zeros(len(ids)))
-            if len(slots) < len(ids):
-                unknown = np.setdiff1d(ids, self.ids())[0]
-                raise ValueError(
-                    f"unknown id {unknown}: it starts no transition that can be sampled"
-                )
+            slots = self._offered_slots(ids)
             batch = self._allocate(len(ids))
             batch.weight[:] = 1
             return self._unpacked(
                 self._gather(slots, batch, self.horizon, self.clip_rewards), slots
             )
+
+    def sequences(self, ids: ArrayLike, length: int) -> Sequences:
+        """The steps from each id onwards. Where they end early, `obs` has the one they led to."""
+        ids, length = checks.integers("ids", ids), checks.count("length", length)
+        with self.lock:
+            ring, steps = self._ring, np.arange(length)
+            slots = (self._offered_slots(ids)[:, None] + steps * self.envs) % ring.slots
+            counts = rows.steps_ahead(ring.marks, ring.tick * self.envs, self.envs, ids, length)
+            valid = steps < counts[:, None]
+            found = self._gather(
+                slots[valid], self._allocate(int(valid.sum())), 1, self.clip_rewards
+            )
+            padded = batches.Batch(
+                *(np.zeros((valid.size, *each.shape[1:]), each.dtype) for each in found)
+            )
+            for target, source in zip(padded[1:5], found[1:5], strict=True):
+                target[valid.ravel()] = source
+            short = np.flatnonzero(counts < length)
+            padded.obs[short * length + counts[short]] = found.next_obs[counts.cumsum()[short] - 1]
+            fields = self._unpacked(padded, slots.ravel())[1:5]
+        shaped = (leaf.reshape(*valid.shape, *leaf.shape[1:]) for _, leaf in packing.leaves(fields))
+        obs, action, reward, discount = packing.mapped(fields, shaped)
+        return Sequences(obs, action, reward, discount, valid)
 
     def ids(self) -> np.ndarray:
         """The ids of all transitions that can be sampled now, oldest first."""
@@ -399,6 +417,13 @@ class Replay:
 
     def _on_offer(self, ids: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows.still_offered(self._ring.marks, self._ring.tick * self.envs, ids, values)
+
+    def _offered_slots(self, ids: np.ndarray) -> np.ndarray:
+        slots, _ = self._on_offer(ids, np.zeros(len(ids)))
+        if len(slots) < len(ids):
+            unknown = np.setdiff1d(ids, self.ids())[0]
+            raise ValueError(f"unknown id {unknown}: it starts no transition that can be sampled")
+        return slots
 
     def _column_slots(self, env: int, ticks: range) -> np.ndarray:
         return np.arange(ticks.start, ticks.stop) % self.rows * self.envs + env

@@ -120,6 +120,21 @@ def trace_transitions(
 
 
 @compiled
+def steps_ahead(
+    marks: np.ndarray, next_id: int, envs: int, ids: np.ndarray, most: int
+) -> np.ndarray:
+    """How many steps of its episode follow each id's row, up to `most`."""
+    counts = np.zeros(len(ids), np.int64)
+    for at in range(len(ids)):
+        for row_id in range(ids[at] + envs, min(ids[at] + (most + 1) * envs, next_id), envs):
+            mark = marks[row_id % len(marks)]
+            counts[at] += _follows(mark)
+            if mark & FIRST:
+                break
+    return counts
+
+
+@compiled
 def still_offered(
     marks: np.ndarray, next_id: int, ids: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -125,7 +125,7 @@ def _csv_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[Any]]
         raise ValueError("it has no line that names the columns")
 
 
-def _steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
+def steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
     fields, number = _fields(memory), 1
     blanks = _named(fields)
     try:
@@ -141,6 +141,21 @@ def _steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
         raise ValueError(f"{path}, step {number}: {reason}. Nothing was loaded") from None
 
 
+def is_table(path: Path) -> bool:
+    """Whether `write_table` made it, as far as its start shows."""
+    try:
+        if _is_csv(path):
+            with path.open("rb") as file:
+                start = file.read(2**20).lower()
+            return b"format_version" in start or (b"next_obs" in start and b"first" in start)
+        with closing(sqlite_file.connect(path)) as connection:
+            return bool(
+                connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'steps'").fetchone()
+            )
+    except (ValueError, sqlite3.Error):
+        return False
+
+
 def read_table(memory: Replay, path: str | os.PathLike[str]) -> int:
     """Add a table's steps to a memory with the same fields and `envs=1`. Returns their number."""
     path = Path(path)
@@ -148,8 +163,8 @@ def read_table(memory: Replay, path: str | os.PathLike[str]) -> int:
         raise ValueError("a table is read into a memory with envs=1")
     if path.stat().st_size > delimited.LARGEST_FILE:
         raise ValueError(f"{path} is past the limit of 4 GB")
-    count, last = sum(1 for _ in _steps(path, memory)), None  # checked before anything is added
-    for step in _steps(path, memory):
+    count, last = sum(1 for _ in steps(path, memory)), None  # checked before anything is added
+    for step in steps(path, memory):
         before, after = (
             [leaf.tobytes() for _, leaf in packing.leaves(step[side])]
             for side in ("obs", "next_obs")

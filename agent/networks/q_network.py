@@ -76,6 +76,8 @@ class QNetwork(nn.Module):
             if parts.layer_norm:
                 self.hidden.add_module(f"{3 * depth + 1}", norm(width))
             self.hidden.add_module(f"{3 * depth + 2}", relu())
+        self.core = nn.GRU(width, width, batch_first=True) if parts.recurrent else None
+        self.carry_size = width * parts.recurrent
         last = SharedBiasLinear if parts.shared_bias else linear
         self.advantage = last(parts.hidden, actions * outputs)
         self.value = linear(parts.hidden, outputs) if parts.dueling else None
@@ -98,17 +100,35 @@ class QNetwork(nn.Module):
 
     def forward(self, stacks: Tensor, shift: int = 0) -> Prediction:
         """In training mode, the `motion` trunk moves each stack by up to `shift` pixels."""
+        if self.core is not None:  # as at an episode's start
+            return self.read(self.unroll(stacks[:, None], None)[0][:, 0])
         shift *= self._shifts and self.training
         if isinstance(self.trunk, MotionTrunk) and self.embed is None and not self.bf16:
             return Prediction(self.trunk(stacks, shift, then=self._top()), None)
+        return self.head(self._features(stacks, shift))
+
+    def _features(self, stacks: Tensor, shift: int = 0) -> Tensor:
         # The trunk alone: near 20, Q-values in bfloat16 would be 0.125 apart.
         with (
             torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
             if self.bf16
             else nullcontext()
         ):
-            features = self.trunk(stacks, shift) if shift else self.trunk(stacks)
-        return self.head(features.float())
+            features: Tensor = self.trunk(stacks, shift) if shift else self.trunk(stacks)
+        return features.float()
+
+    def unroll(self, stacks: Tensor, carry: Tensor | None) -> tuple[Tensor, Tensor]:
+        """For a recurrent network and (batch, time) of stacks: what `read` takes, and the carry."""
+        return self.recall(self._features(stacks.flatten(0, 1)), stacks.shape[1], carry)
+
+    def recall(self, features: Tensor, steps: int, carry: Tensor | None) -> tuple[Tensor, Tensor]:
+        assert self.core is not None
+        hidden = chain.run(self.hidden, features).reshape(-1, steps, self.carry_size)
+        recalled, last = self.core(hidden, None if carry is None else carry[None])
+        return hidden + recalled, last[0]
+
+    def read(self, recalled: Tensor) -> Prediction:
+        return Prediction(chain.run(self._top()[-1:], recalled), None)
 
     def head(self, features: Tensor) -> Prediction:
         if self.embed is None:
@@ -123,7 +143,10 @@ class QNetwork(nn.Module):
 
     def q_values(self, stacks: Tensor) -> Tensor:
         """Shaped (batch, action), in the environment's own units."""
-        return self.objective.expectation(self(stacks).outputs) * self.reward_scale
+        return self.in_rewards(self(stacks))
+
+    def in_rewards(self, prediction: Prediction) -> Tensor:
+        return self.objective.expectation(prediction.outputs) * self.reward_scale
 
     def allowed(self, stacks: Tensor) -> Tensor | None:
         """Each stack's action mask; None if the environment gives none."""

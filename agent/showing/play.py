@@ -12,6 +12,7 @@ from agent.graphics.controls import Controls
 from agent.graphics.display import Display
 from agent.graphics.frame_info import FrameInfo, Show
 from agent.graphics.picture import Picture
+from agent.graphics.video import Video
 from agent.showing.live import LiveGame
 
 _SECONDS_OF_GAME_OVER = 1.5
@@ -32,10 +33,16 @@ class Game:
         return "both" if len(self.points) > 1 else next(iter(self.points), "you")
 
 
-class Console:
+class Sitting:
     def __init__(
-        self, live: LiveGame, show: Show, display: Display, stop: Callable[[], bool]
+        self,
+        live: LiveGame,
+        show: Show,
+        display: Display,
+        stop: Callable[[], bool],
+        video: Video | None,
     ) -> None:
+        self._video = video
         self._live, self._display, self._stop = live, display, stop
         self._picture, self._controls = Picture(show), Controls(show.actions)
         self._held: set[int] = set()
@@ -57,7 +64,7 @@ class Console:
                     self._frame.score,
                     self.games[-1].points,
                 )
-                self._frame = self._live.step(action)
+                self._frame = self._live.step(action, by_person=not self._by_agent)
                 points[player] = points.get(player, 0) + self._frame.score - before
                 self.games[-1].finished = self._live.over
                 self._present(self._frame)
@@ -95,9 +102,10 @@ class Console:
         for screen in frame.renders:
             self._read_keys(has_agent)
             self._display.wait(1 / picture.show.screens_per_second)
-            self._display.show(
-                picture.draw(screen, "\n".join(footer)), f"{picture.show.env} [{state}]"
-            )
+            canvas = picture.draw(screen, "\n".join(footer))
+            self._display.show(canvas, f"{picture.show.env} [{state}]")
+            if fresh and self._video and self._video.wants_next():
+                self._video.write(canvas)
 
     def _scores(self, has_agent: bool) -> str:
         parts = []

@@ -22,7 +22,13 @@ def beside(settings: config.Train, games: Collection[str], was_cut: bool) -> lis
     game, usual = settings.game, config.Game()
     rules = {"skip", "max_steps", "full_action_space"}
     changed = game.model_dump(include=rules) != usual.model_dump(include=rules)
-    helped = settings.init or settings.memory.load or settings.wrappers
+    helped = (
+        settings.init
+        or settings.memory.load
+        or settings.demonstrations
+        or settings.actions
+        or settings.wrappers
+    )
     if (
         changed
         or game.mode

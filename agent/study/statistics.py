@@ -39,6 +39,10 @@ def _resampled(runs: Sequence[float], random: np.random.Generator) -> np.ndarray
     return random.choice(np.array(runs, float), (_RESAMPLES, len(runs)))
 
 
+def mean_interval(runs: Sequence[float]) -> list[float]:
+    return _interval(_resampled(runs, np.random.default_rng(0)).mean(1))
+
+
 def subset_score(normalized: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
     """Atari-5's estimate of the 57-game median, in percent (Aitchison et al. 2023)."""
     logs = (w * np.log10(1 + np.maximum(0, 100 * normalized[game])) for game, w in weights.items())
@@ -66,8 +70,9 @@ def improvement(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> dic
     random = np.random.default_rng(0)
     chance = np.mean([wins(np.array(ours), np.array(theirs)) for ours, theirs in pairs])
     draws = [wins(_resampled(ours, random), _resampled(theirs, random)) for ours, theirs in pairs]
+    low, high = _interval(np.mean(draws, 0))
     return {
         "probability": float(chance),
-        "interval": _interval(np.mean(draws, 0)),
+        "interval": [low, high] if low < high else None,  # no resample of so few runs differs
         "games": len(pairs),
     }

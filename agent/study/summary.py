@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cached_property
+from itertools import combinations, islice
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -18,7 +19,7 @@ from agent.envs import names, scores
 from agent.envs.atari import GAMES
 from agent.study import published, statistics
 
-_CURVE_POINTS = 30
+_MOST_FOR_ALL_PAIRS = 6  # configurations. With more, only the first is compared with the others
 # Keys that do not tell one configuration from another.
 _NOT_COMPARED = re.compile(r"env|seed|eval\..*")
 _SUBSETS = {"atari5": "atari_5", "atari5_validation": "atari_5_val"}
@@ -33,11 +34,11 @@ class _Run:
     name: str
     settings: config.Train
     evaluation: dict[str, Any]
-    games: np.ndarray  # the step, minutes and score of each training game
+    curve: list[list[float]]  # the step, minutes and score of each evaluation
     end: dict[str, Any]
     history: list[dict[str, Any]]  # what resumes changed
 
-    @property
+    @cached_property
     def configuration(self) -> dict[str, Any]:
         values = config.defining(config.values(self.settings))
         kept = {key: value for key, value in values.items() if not _NOT_COMPARED.fullmatch(key)}
@@ -62,6 +63,7 @@ def _read(path: Path, name: str) -> _Run:
             raise _LeftOutError("not evaluated at its end: it ran with eval.every=0")
         if settings.limit is not None and end["step"] >= settings.limit + settings.envs:
             raise _LeftOutError(f"trained past its limit, to step {end['step']:,}")
+        curve = {e["step"]: [e["step"], e.get("seconds", 0) / 60, e["mean"]] for e in evaluations}
         last = evaluations[-1] | {
             "protocol": migrations.applied_protocol(evaluations[-1]["protocol"], settings.env)
         }
@@ -69,21 +71,12 @@ def _read(path: Path, name: str) -> _Run:
             name,
             settings,
             last,
-            _training_games(records),
+            list(curve.values()),
             end,
             snapshots.read_record(path).get("history", []),
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _LeftOutError(f"unreadable: {' '.join(str(error).split())}") from None
-
-
-def _training_games(records: list[metrics.Record]) -> np.ndarray:
-    games = [(each["step"], each["score"]) for each in records if each["kind"] == "episode"]
-    steps, points = np.array(games, float).reshape(-1, 2).T
-    clock = np.array(
-        [(0, 0), *((each["step"], each["seconds"]) for each in records if "seconds" in each)]
-    )
-    return np.array([steps, np.interp(steps, *clock.T) / 60, points])
 
 
 def summarise(root: Path) -> dict[str, Any]:
@@ -111,11 +104,11 @@ def summarise(root: Path) -> dict[str, Any]:
     comparable = sorted(
         (_comparable(runs, left_out) for runs in groups.values()), key=len, reverse=True
     )
-    configurations = [
-        _summarise(runs, name) for runs, name in zip(comparable, _names(comparable), strict=True)
-    ]
+    labels, shared = _labels([runs[0].configuration for runs in comparable])
+    configurations = list(map(_summarise, comparable, labels))
     return {
         "configurations": configurations,
+        "shared": shared,
         "improvement": _improvements(configurations),
         "left_out": left_out,
         "cautions": _cautions(configurations),
@@ -130,18 +123,13 @@ def _rules(protocol: dict[str, Any]) -> str:
 def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
     """The runs that were evaluated in the most common way, each game and seed once."""
 
-    def kind(run: _Run) -> bool:  # Atari has settings that other environments lack
-        return run.settings.env in GAMES
-
+    counts: dict[bool, Counter[str]] = defaultdict(Counter)  # Atari has settings that others lack
+    for run in runs:
+        counts[run.settings.env in GAMES][_rules(run.evaluation["protocol"])] += 1
     kept: dict[tuple[str, int], _Run] = {}
     for run in runs:
-        counts = Counter(
-            _rules(each.evaluation["protocol"]) for each in runs if kind(each) == kind(run)
-        )
-        usual, mine = (
-            json.loads(counts.most_common(1)[0][0]),
-            json.loads(_rules(run.evaluation["protocol"])),
-        )
+        usual = json.loads(counts[run.settings.env in GAMES].most_common(1)[0][0])
+        mine = json.loads(_rules(run.evaluation["protocol"]))
         if odd := [f"{k}={mine.get(k, 0)}" for k in usual | mine if usual.get(k) != mine.get(k)]:
             left_out.append({"run": run.name, "reason": f"evaluated differently: {', '.join(odd)}"})
         elif (twin := kept.setdefault((run.settings.env, run.settings.seed), run)) is not run:
@@ -149,19 +137,33 @@ def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
     return list(kept.values())
 
 
-def _names(groups: list[list[_Run]]) -> list[str]:
-    """The recipe, and the keys that set each configuration apart from others of that recipe."""
-    configurations = [runs[0].configuration for runs in groups]
-    labels = []
-    for mine in configurations:
-        siblings = [other for other in configurations if other["recipe"] == mine["recipe"]]
-        shown = [
-            key
-            for key in mine
-            if key in ("steps", "minutes") or any(other.get(key) != mine[key] for other in siblings)
-        ]
-        labels.append(" ".join([str(mine["recipe"]), *(f"{key}={mine[key]}" for key in shown)]))
-    return labels
+def _labels(configurations: list[dict[str, Any]]) -> tuple[list[str], str]:
+    """What sets each configuration apart, and the recipe and the budget if all share them."""
+
+    def varying(group: list[dict[str, Any]]) -> set[str]:
+        keys = {key for each in group for key in each}
+        return {key for key in keys if any(each.get(key) != group[0].get(key) for each in group)}
+
+    by_recipe = defaultdict(list)
+    for each in configurations:
+        by_recipe[each["recipe"]].append(each)
+    main = ("recipe", "steps", "minutes")
+    overall = varying(configurations) & set(main)
+    shown = {recipe: varying(group) | overall for recipe, group in by_recipe.items()}
+    labels = [
+        " ".join(
+            f"{key}={value}" for key, value in each.items() if key in shown[each["recipe"]]
+        ).removeprefix("recipe=")
+        or str(each["recipe"])
+        for each in configurations
+    ]
+    shared = [
+        f"{key}={each[key]}"
+        for each in configurations[:1]
+        for key in main
+        if key in each.keys() - overall
+    ]
+    return labels, " and ".join(shared)
 
 
 def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
@@ -207,28 +209,32 @@ def _summarise_game(game: str, seeds: list[_Run]) -> dict[str, Any]:
         "cut": cut,
         "met_limit": met_limit,
         "protocol": evaluations[0]["protocol"],
-        "curve": _curve([run.games[[0, 2]] for run in seeds], "steps"),
-        "curve_by_minutes": _curve([run.games[1:] for run in seeds], "minutes"),
+        "curve": _curve([run.curve for run in seeds]),
     }
 
 
-def _curve(seeds: list[np.ndarray], axis: str) -> dict[str, Any] | None:
-    """Each seed's mean training score in equal spans, from when all have a score."""
-    played = [each for each in seeds if each[0].any()]
-    if not played:
-        return None
-    span = max(places.max() for places, _ in played) / _CURVE_POINTS
-    start = min(max(np.ceil(places.min() / span) for places, _ in played), _CURVE_POINTS)
-    grid, curves = np.arange(start, _CURVE_POINTS + 1), []
-    for places, points in played:
-        filled, which = np.unique(np.ceil(places / span), return_inverse=True)
-        curves.append(np.interp(grid, filled, np.bincount(which, points) / np.bincount(which)))
-    return {axis: (grid * span).tolist(), "scores": np.array(curves).tolist()}
+def _curve(seeds: list[list[list[float]]]) -> dict[str, Any]:
+    """The evaluations that all seeds had, and their last ones, which the table shows too."""
+    common = set.intersection(*({point[0] for point in seed[:-1]} for seed in seeds))
+    points = np.array([[*(p for p in seed[:-1] if p[0] in common), seed[-1]] for seed in seeds])
+    steps, minutes, mean = points.mean(0).T.tolist()
+    scores = points[..., 2]
+    intervals = [statistics.mean_interval(column) for column in scores.T]
+    return {
+        "steps": steps,
+        "minutes": minutes,
+        "mean": mean,
+        "intervals": intervals,
+        "scores": scores.tolist(),
+    }
 
 
 def _improvements(configurations: list[dict[str, Any]]) -> list[dict[str, Any]]:
     found = []
-    for one, other in combinations(configurations, 2):
+    compared = combinations(configurations, 2)
+    if len(configurations) > _MOST_FOR_ALL_PAIRS:
+        compared = islice(compared, len(configurations) - 1)  # type: ignore[assignment]
+    for one, other in compared:
         shared = [game for game in one["games"] if game in other["games"]]
         if pairs := [
             (one["games"][game]["scores"], other["games"][game]["scores"]) for game in shared
@@ -242,23 +248,40 @@ def _improvements(configurations: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _cautions(configurations: list[dict[str, Any]]) -> list[str]:
     games = [entry for each in configurations for entry in each["games"].items()]
     unknown = sorted({name for name, _ in games if scores.reference_scores(name) is None})
-    cut, met_limit, played = (
-        sum(e[key] for _, e in games) for key in ("cut", "met_limit", "episodes")
-    )
-    cautions = {
-        f"{cut} of {played} evaluation games were cut short by patience or game.max_steps, so "
-        "their scores are not those of whole games.": cut,
-        f"{met_limit} of {played} evaluation games met the frame or time limit. On Atari, "
-        "stalling is not skill.": met_limit,
-        "The configurations were evaluated differently, so compare them with care.": (
-            len({_rules(each["protocol"]) for each in configurations}) > 1
-        ),
-        "The configurations cover different games, so their overall figures do not compare.": (
-            len({tuple(each["games"]) for each in configurations}) > 1
-        ),
-        "Some games have fewer than three runs, so the intervals are too narrow.": any(
-            entry["runs"] < 3 for name, entry in games if name not in unknown or configurations[1:]
-        ),
-        f"Not in the overall figures, for lack of a human score: {', '.join(unknown)}.": unknown,
-    }
-    return [caution for caution, applies in cautions.items() if applies]
+    has_overall = any(each["overall"]["games"] for each in configurations)
+    cut, played = (sum(entry[key] for _, entry in games) for key in ("cut", "episodes"))
+    stalled = sum(entry["met_limit"] for name, entry in games if name in GAMES)
+    cautions = []
+    if cut:
+        cautions.append(
+            f"{cut} of {played} evaluation episodes were cut short by patience or game.max_steps, "
+            "so their scores are not those of whole episodes."
+        )
+    if stalled:
+        cautions.append(
+            f"{stalled} of {played} evaluation episodes met the frame limit, as in stalling."
+        )
+    if (
+        len(
+            {
+                _rules(each["protocol"])
+                for each in configurations
+                if each["games"].keys() == configurations[0]["games"].keys()
+            }
+        )
+        > 1
+    ):
+        cautions.append("The configurations were evaluated differently, so compare them with care.")
+    if has_overall and len({tuple(each["games"]) for each in configurations}) > 1:
+        cautions.append(
+            "The configurations cover different games, so their overall figures do not compare."
+        )
+    if any(entry["runs"] < 3 for _, entry in games) and (has_overall or configurations[1:]):
+        cautions.append(
+            "Some scores rest on fewer than three seeds, so their intervals are too narrow."
+        )
+    if has_overall and unknown:
+        cautions.append(
+            f"Not in the overall figures, for lack of a human score: {', '.join(unknown)}."
+        )
+    return cautions

@@ -19,11 +19,10 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from agent import config
-from agent.checkpoint import build, folder, metrics, snapshots
-from agent.checkpoint.sources import open_source
+from agent.checkpoint import folder, metrics, snapshots, sources
 from agent.config import composition, overrides
 from agent.config.fields import GROUPED_DIGITS, split_list, unquote
-from agent.core import files, machine
+from agent.core import files, machine, plugins
 from agent.core.errors import UserError
 from agent.exchange.mirror import Mirror
 from agent.study.job import Job, Sweep, run_job
@@ -103,7 +102,7 @@ def _check_jobs(axes: dict[str, str], root: Path) -> list[Job]:
     for argv in _expand(axes):
         keys = overrides.from_argv(config.Train, argv)
         try:
-            if "latest" in (keys.get("init"), keys.get("memory.load")):
+            if "latest" in map(keys.get, ("init", *sources.KEYS)):
                 raise UserError("latest would change as the sweep's jobs finish. Name the run.")
             plan = make_plan(keys)
         except UserError as error:
@@ -167,6 +166,7 @@ def _launch(
         *(f"hydra.launcher.{key}={value}" for key, value in defaults.items()),
         f"hydra.sweep.dir={QuotedString(str(records), Quote.single).with_quotes()}",
         *("hydra.output_subdir=null", "hydra.sweep.subdir=.", "hydra/job_logging=none"),
+        "hydra/hydra_logging=none",
         *argv,
         f"+job=range({len(jobs)})",
     ]
@@ -188,8 +188,11 @@ def _check_starts(jobs: list[Job], run_here: bool) -> None:
         if run_here:  # a cluster's nodes may have a GPU where this machine has none
             learner_setup.choose_device(job.plan)
         weights.make_network(job.settings, job.plan.info)
+        for callback in job.settings.callbacks:
+            plugins.find_call("callbacks", callback)
         memory = job.settings.memory
-        if memory.load and not snapshots.in_run(job.folder):
-            open_source(memory.load, build.header(job.settings, job.plan.info)).close()
+        for key, text in zip(sources.KEYS, (memory.load, job.settings.demonstrations), strict=True):
+            if text and not snapshots.in_run(job.folder):
+                sources.open_source(key, text, job.settings, job.plan.info).close()
         if memory.sqlite:
             Mirror.check(memory.sqlite, folder.identity(job.folder))

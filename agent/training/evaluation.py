@@ -3,6 +3,7 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 
 from agent import config
 from agent.checkpoint import build
+from agent.core.waiting import waiting
 from agent.envs.emulator import IDLE, RESTART, TimeStep
 from agent.envs.spec import EnvInfo
 from agent.envs.vector import VectorEnv
+from agent.envs.view.lens import Lens
 from agent.graphics.frame_info import FrameInfo
 from agent.learning import policy
 from agent.learning.actor import Actor
 from agent.networks.layers import evaluating
 from agent.networks.q_network import QNetwork
-from agent.training import watchdog
+from agent.training import standstill, watchdog
+from agent.training.standstill import Standstill
 
 SIDE_BY_SIDE = 5  # episode i is always played on environment i % SIDE_BY_SIDE
 
@@ -31,18 +35,24 @@ class Episode:
     met_limit: bool = False  # ALE's 108,000 frames, or the environment's own time limit
     cut: bool = False  # by the user's `patience`, or by a limit below ALE's
     steps: deque[tuple[int, TimeStep]] | None = None  # each with the action before it
+    passed_over: int = 0  # steps of a standstill, which were not played
+    unrewarded: int = 0  # steps since the last reward
+    standstill: Standstill = field(default_factory=Standstill)
     _seen: set[int] = field(default_factory=set)
     _stale: int = 0
 
-    def record(self, step: TimeStep, patience: int, cuts_at: int | None) -> None:
-        self.score, self.length = float(step.score), int(step.length)
+    def record(self, step: TimeStep, patience: int, limit: int, limit_cuts: bool) -> None:
+        length = int(step.length) + self.passed_over
+        self.unrewarded = 0 if step.reward else self.unrewarded + length - self.length
+        self.score, self.length = float(step.score), length
         if patience:
             picture = hash(step.frame.tobytes())
             self._stale = self._stale + 1 if picture in self._seen and not step.reward else 0
             self._seen.add(picture)
-        self.finished = bool(step.over) or 0 < patience <= self._stale
+        over = bool(step.over) or length >= limit
+        self.finished = over or 0 < patience <= self._stale
         if self.finished and not (step.over and step.terminal):
-            self.cut = not step.over or self.length == cuts_at
+            self.cut = not over or (limit_cuts and length == limit)
             self.met_limit = not self.cut
         if self.finished:
             self._seen.clear()
@@ -58,7 +68,7 @@ def caveats(counts: dict[str, int], episodes: int) -> str:
     """The words that go beside a score."""
     phrases = {"cut": "were cut short by your settings", "met_limit": "met the frame or time limit"}
     return "; ".join(
-        f"{counts[n]} of {episodes} games {text}" for n, text in phrases.items() if counts[n]
+        f"{counts[n]} of {episodes} episodes {text}" for n, text in phrases.items() if counts[n]
     )
 
 
@@ -82,7 +92,13 @@ class Evaluation:
         for episode in episodes[: self.keep_steps_of]:
             episode.steps = deque(maxlen=self.settings.eval.pool)
         spec, count = build.env_spec(self.settings, self.info), min(SIDE_BY_SIDE, self.episodes)
+
+        def how_far() -> str:
+            done, steps = sum(e.finished for e in episodes), sum(e.length for e in episodes)
+            return f"{done} of {len(episodes)} episodes, {steps:,} steps"
+
         with (
+            nullcontext() if self.viewer else waiting("Evaluating", how_far),
             evaluating(self.network),
             VectorEnv(spec, count, self.seed, self.workers, bool(self.viewer)) as envs,
             watchdog.watching(envs, spec.name, lambda: self.interrupted() or self.overdue()),
@@ -92,13 +108,9 @@ class Evaluation:
 
     def _play(self, envs: VectorEnv, episodes: list[Episode]) -> None:
         rules, count, game = self.settings.eval, envs.count, self.settings.game
-        cuts_at = (
-            game.max_steps
-            if (game.max_steps or np.inf) < build.usual_limit(self.settings, self.info)
-            else None
-        )
+        limit = build.env_spec(self.settings, self.info).max_steps
+        limit_cuts = (game.max_steps or np.inf) < build.usual_limit(self.settings, self.info)
         actor = Actor(policy.of(self.network), build.stacker(self.settings, self.info, count))
-        is_grey_screen = self.info.layout.planes == 1 and not self.info.layout.size
         randoms = [np.random.default_rng([*self.seed, env, 0, 1]) for env in range(count)]
         numbers = list(range(count))  # the episode that each environment is at
         actions = np.full(count, RESTART)
@@ -112,13 +124,18 @@ class Evaluation:
             for number in playing:
                 env, episode = number % count, episodes[number]
                 step = TimeStep(*(column[env] for column in steps))
-                episode.record(step, rules.patience, cuts_at)
+                episode.record(step, rules.patience, limit, limit_cuts)
                 if episode.steps is not None:
                     episode.steps.append(
                         (int(actions[env]), step._replace(frame=step.frame.copy()))
                     )
+                watched = step.screen and not (rules.patience or self.network.carry_size)
+                if watched and episode.standstill.holds(int(step.screen), int(actions[env])):
+                    left = limit - episode.length - 1
+                    episode.passed_over += standstill.pass_over(
+                        q[[env]], rules.epsilon, randoms[env], max(left, 0)
+                    )
                 actions[env] = policy.epsilon_greedy(q[[env]], rules.epsilon, randoms[env])[0]
-                saliency = functools.partial(policy.saliency, self.network, stacks[env])
                 if self.viewer and not self.viewer(
                     FrameInfo(
                         renders=envs.renders[env],
@@ -128,12 +145,20 @@ class Evaluation:
                         score=episode.score,
                         lives=int(step.lives),
                         episode=number,
-                        saliency=saliency if is_grey_screen else None,
+                        saliency=self._saliency(stacks[env], envs.renders[env]),
                     )
                 ):
                     return
                 if episode.finished:
                     numbers[env], actions[env] = number + count, RESTART
+
+    def _saliency(
+        self, stack: np.ndarray, screens: list[np.ndarray]
+    ) -> Callable[[], np.ndarray] | None:
+        layout, heat = self.info.layout, functools.partial(policy.saliency, self.network, stack)
+        if (view := layout.view) and list(screens[-1].shape[:2]) == view.screen:
+            return lambda: Lens(view).spread(heat(), screens[-1])
+        return heat if layout.planes == 1 and not layout.size else None
 
     def protocol(self) -> dict[str, Any]:
         """The settings that applied, which are all that makes two evaluations comparable."""

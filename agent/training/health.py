@@ -25,7 +25,7 @@ class Health:
     def check(self, metrics: Mapping[str, float], memory: Replay) -> None:
         loss = self._settings.loss
         if (share := metrics.get("out_of_range", 0)) > _OUT_OF_RANGE:
-            self._warn(
+            self.warn(
                 "range",
                 f"{share:.0%} of the targets lie outside the range from loss.low={loss.low:g} to "
                 f"loss.high={loss.high:g}, where Q-values saturate. Widen it in a new run.",
@@ -37,7 +37,7 @@ class Health:
         settings = self._settings
         if step and not updates:
             needed = settings.warmup + settings.longest_n_step * settings.envs
-            self._warn(
+            self.warn(
                 "updates",
                 f"the run made no update, so it learned nothing. With warmup={settings.warmup}, "
                 f"n_step={settings.n_step} and envs={settings.envs}, the first comes after about "
@@ -48,7 +48,7 @@ class Health:
         filled = len(memory.ticks) / memory.rows
         to_come, free = memory.packed_bytes * (1 / filled - 1), machine.usable_ram()
         if memory.nbytes + to_come > 1.5 * self._estimate + 10**7:
-            self._warn(
+            self.warn(
                 "compression",
                 f"these frames compress poorly. The full memory will take about "
                 f"{format_bytes(memory.nbytes + to_come)} of RAM, not the "
@@ -58,7 +58,7 @@ class Health:
         if to_come > free and free < soon + _RAM_TO_SAVE:
             raise RunError("RAM is about to run out. Start anew with a lower memory.capacity.")
 
-    def _warn(self, topic: str, message: str) -> None:
-        if topic not in self._said:
+    def warn(self, topic: str, message: str | None) -> None:
+        if message and topic not in self._said:
             self._said.add(topic)
             log.warning("Warning: %s", message)

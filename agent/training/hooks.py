@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import time
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 
 from agent.checkpoint import build, metrics, snapshots
 from agent.core.state import State
+from agent.core.waiting import waiting
 from agent.exchange.experience import Experience
 from agent.exchange.mirror import Mirror
 from agent.training import evaluation
+from agent.training.diagnosis import Diagnosis
 from agent.training.health import Health
 from agent.training.live_window import LiveWindow
 from agent.training.logger import Logger
@@ -63,7 +66,11 @@ class Hooks:
         self._deadline = self.started + 60 * settings.minutes if settings.minutes else None
         self.progress = Progress(self.step, settings.limit, self._deadline)
         self._rate_since = (time.monotonic(), self.step)
-        self._health = Health(settings, self.plan.info)
+        self._health, self._diagnosis = (
+            Health(settings, self.plan.info),
+            Diagnosis(settings, self.plan.info),
+        )
+        self._final_scores: list[float] = []
         self._saver = Saver(self.plan, self.folder, self.origin, self.trainer, lambda: self.seconds)
 
     @property
@@ -110,7 +117,11 @@ class Hooks:
 
     def after_step(self, episodes: list[State]) -> None:
         self.logger.write("episode", self.step, *episodes)
-        self.progress.show(self.step, self.trainer.recent_scores)
+        if self.trainer.rehearsing:
+            updates, total = self.trainer.learner.updates, self.settings.imitation.updates
+            self.progress.say(f"learning from the demonstrations: update {updates:,}/{total:,}")
+        else:
+            self.progress.show(self.step, self.trainer.recent_scores)
         if self.window:
             self.window.update(self.trainer.learner.ema, self.step, episodes)
 
@@ -126,6 +137,8 @@ class Hooks:
             finished = self._evaluate(periodic=False, final=True)
         ended_by = "stop" if not finished else "limit" if self.at_limit() else "minutes"
         self._health.check_end(self.step, self.trainer.learner.updates)
+        if finished:
+            self._judge()
         fields = {"finished": finished, "ended_by": ended_by, "seconds": round(self.seconds, 2)}
         if ended_by == "minutes":  # to a tenth of those before, so that equal budgets read alike
             fields["minutes"] = round(self.counters.seconds / 60, 1) + (self.settings.minutes or 0)
@@ -141,7 +154,7 @@ class Hooks:
         self.counters.saved, self.counters.metrics_bytes = self.step, self.logger.sync()
         counters = dataclasses.asdict(self.counters) | {"seconds": self.seconds}
         state = {"trainer": self.trainer.get_state(), "hooks": counters}
-        with self.trainer.timing("saving"):
+        with self.trainer.timing("saving"), waiting("Saving"):
             self._saver.snapshot(target, state, self.experience)
         if self.mirror:
             self.mirror.sync(refresh=True)
@@ -170,6 +183,24 @@ class Hooks:
         self.counters.logged, self._rate_since = self.step, (now, self.step)
         self.logger.write("progress", self.step, fields)
         self._health.check(fields, memory)
+        self._health.warn(
+            "diverged", self._diagnosis.diverged(fields.get("mean_q", 0), memory, self.step)
+        )
+        self._health.warn(
+            "reward", self._diagnosis.unrewarded(trainer.learner.rewards.seen_any, self.step, False)
+        )
+
+    def _judge(self) -> None:
+        trainer, rewarded = self.trainer, self.trainer.learner.rewards.seen_any
+        self._health.warn("reward", self._diagnosis.unrewarded(rewarded, self.step, True))
+        at_random = (trainer.counters.learning_since or 0) * (self.settings.epsilon.start == 1)
+        records = takewhile(
+            lambda each: each["step"] <= at_random, metrics.read(self.folder, False)
+        )
+        warm_up = [each["score"] for each in records if each["kind"] == "episode"]
+        if rewarded and trainer.learner.updates:
+            last = self._final_scores or list(trainer.recent_scores)
+            self._health.warn("score", self._diagnosis.no_better(last, warm_up, self.step))
 
     def _held_out(self) -> dict[str, float]:
         pool = self.experience.validation
@@ -183,7 +214,7 @@ class Hooks:
         rules = self.settings.eval
         wanted = rules.final_episodes if final else rules.episodes
         for_pool = rules.episodes * periodic
-        games = evaluation.Evaluation(
+        playing = evaluation.Evaluation(
             self.trainer.learner.ema,
             self.settings,
             self._saver.info(),
@@ -195,7 +226,7 @@ class Hooks:
             overdue=self.must_stop,
         )
         with self.trainer.timing("evaluation"):
-            episodes = games.play()
+            episodes = playing.play()
         if not all(episode.finished for episode in episodes):
             return False
         self._add_to_pool(episodes[:for_pool])
@@ -205,13 +236,18 @@ class Hooks:
             [each.score for each in episodes[:wanted]],
             evaluation.tally(episodes[:wanted]),
         )
-        protocol = games.protocol() | {"episodes": wanted}
+        protocol = playing.protocol() | {"episodes": wanted}
         result = {"mean": fmean(scores), "scores": scores, "protocol": protocol, **counts}
         if not metrics.was_cut(result):
             self._saver.keep_if_best(result)
-        caveats = evaluation.caveats(counts, wanted)
-        text = f"mean {fmean(scores):.1f} of {wanted} games{f' ({caveats})' * bool(caveats)}"
+        caveats = evaluation.caveats(counts, wanted) * (
+            bool(counts["cut"]) or not self.plan.info.limit
+        )
+        text = f"mean {fmean(scores):.1f} of {wanted} episodes{f' ({caveats})' * bool(caveats)}"
         log.info("Evaluation at step %s: %s.", f"{self.step:,}", text)
+        if final:
+            self._final_scores = scores
+            self._health.warn("stuck", self._diagnosis.stuck(episodes[:wanted], self.step))
         self.logger.write(
             "eval", self.step, result | self._held_out() | {"seconds": round(self.seconds, 2)}
         )

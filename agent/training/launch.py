@@ -1,5 +1,6 @@
 """Carry out a plan: put a run together, new or from a snapshot, and see it to its end."""
 
+import functools
 import logging
 import threading
 import time
@@ -17,6 +18,7 @@ from agent.checkpoint.sources import open_source
 from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import DivergedError, RunError
+from agent.core.waiting import waiting
 from agent.envs import making, survey
 from agent.envs.vector import VectorEnv
 from agent.exchange import importer
@@ -150,11 +152,11 @@ def _assemble(
     # With few cores the device changes nothing here, so the workers can load while torch does.
     envs = _start_envs(plan, stack, cores, threads=1) if cores <= 2 else None
 
-    from agent.learning import devices
+    from agent.learning import devices, lessons
     from agent.training import learner_setup
     from agent.training.hooks import HookCounters, Hooks
     from agent.training.live_window import LiveWindow
-    from agent.training.logger import Logger
+    from agent.training.logger import Logger, named_callbacks
     from agent.training.trainer import Trainer
 
     device = learner_setup.choose_device(plan)
@@ -163,26 +165,33 @@ def _assemble(
     stack.enter_context(devices.configured(threads))
     learner = learner_setup.make(plan, device)
     run_id = folder.identity(home)
+    callbacks = [*callbacks, *named_callbacks(settings, home)]
     if settings.memory.sqlite:
         Mirror.check(settings.memory.sqlite, run_id)
-    experience = _experience(plan)
+    with waiting("Loading the memory"):
+        experience = _experience(plan)
     trainer, counters = Trainer(settings, envs, experience.training, learner), HookCounters()
     trainer.script = script
+    if experience.demonstrations:
+        learner.lesson = lessons.Demonstrated(settings, experience.demonstrations)
     if plan.resume:
         log.info("Resuming from %s.", plan.resume.folder)
         state = plan.resume.state()
         counters = HookCounters(**state["hooks"])
-        with ExitStack() as replaying:
+        with waiting("Replaying the episodes that were under way"), ExitStack() as replaying:
             if envs:
                 replaying.enter_context(
                     watchdog.watching(envs, settings.env, lambda: bool(signals.received))
                 )
             lost = trainer.set_state(state["trainer"])
         plan.warnings += [_NOT_REPLAYED.format(lost, settings.envs)] * bool(lost)
-    elif settings.memory.load:
-        memory = experience.training
-        for env in range(memory.envs):
-            learner.rewards.observe(memory.column(env, memory.ticks).reward)
+    else:
+        for memory in filter(None, (experience.training, experience.demonstrations)):
+            for env in range(memory.envs):
+                learner.rewards.observe(memory.column(env, memory.ticks).reward)
+        if experience.demonstrations:
+            trainer.calibrate(experience.demonstrations)
+
     step = trainer.counters.step
     facts = {"id": run_id, "given": plan.overrides, "history": plan.history}
     launch = folder.record_start(home, settings, facts, step, device.type, threads)
@@ -211,8 +220,8 @@ def _assemble(
 
 
 _NOT_REPLAYED = (
-    "{} of {} games did not replay to where they were (another ale-py version, or an environment "
-    "or wrapper that ignores its seed or remembers earlier games), so they start anew."
+    "{} of {} episodes did not replay to where they were (another ale-py, or an environment "
+    "or wrapper that ignores its seed or remembers earlier ones), so they start anew."
 )
 
 
@@ -224,7 +233,8 @@ def _survey(plan: Plan) -> np.ndarray:
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
     script = survey.actions(settings.seed, len(info.actions), steps)
     spec, seed = build.env_spec(settings, info), [settings.seed, _ENV_STREAM, 0]
-    view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
+    with waiting("Looking for the player"):
+        view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
     plan.info = replace(info, layout=replace(info.layout, view=view))
     return script
 
@@ -256,7 +266,7 @@ def _announce(plan: Plan, home: Path, launch: dict[str, object]) -> None:
     )
     log.info(plan.info.layout.summary(settings.game.height, settings.game.width))
     if plan.info.kind == "atari":
-        text = "The id names the game only. Frame skip %d and sticky=%g come from the config."
+        text = "A step is %d frames (game.skip). An action sticks with a chance of %g (sticky)."
         log.info(text, settings.game.skip, settings.sticky)
     if settings.limit is None and not settings.minutes:
         log.info("This run has no step limit. Ctrl-C saves it and stops.")
@@ -284,7 +294,15 @@ def _experience(plan: Plan) -> Experience:
             build.validation_pool(settings, info),
         )
         if settings.memory.load:
-            with closing(open_source(settings.memory.load, experience.header)) as source:
+            with closing(
+                open_source("memory.load", settings.memory.load, settings, info)
+            ) as source:
                 importer.load(source, experience)
+        if text := settings.demonstrations:
+            with closing(open_source("demonstrations", text, settings, info)) as source:
+                room = functools.partial(build.demonstrations_memory, settings, info)
+                experience = replace(
+                    experience, demonstrations=importer.load_whole(source, experience.header, room)
+                )
     log.info(choice)
     return experience

@@ -1,5 +1,7 @@
 """Each record goes to metrics.jsonl, TensorBoard and the callbacks. No file's fault ends a run."""
 
+import functools
+import inspect
 import json
 import logging
 import math
@@ -15,13 +17,33 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from agent import config
 from agent.checkpoint import metrics
 from agent.checkpoint.metrics import BOARD, LINES, Record
+from agent.core import plugins
 from agent.learning.devices import keeping_random_state
 
 log = logging.getLogger(__name__)
 Callback = Callable[[Record], object]
 _CURVE_GROUPS = {"episode": "episode", "progress": "train", "eval": "eval"}
+
+
+def named_callbacks(settings: config.Train, run: Path) -> Iterator[Callback]:
+    """A class is made once. It gets the run's `folder` and `config` if it has such arguments."""
+    for text in settings.callbacks:
+        found, keywords = plugins.find_call("callbacks", text)
+        with plugins.making("callbacks", text), keeping_random_state():
+            if isinstance(found, type):
+                offered, wanted = (
+                    {"folder": run, "config": config.values(settings)},
+                    inspect.signature(found).parameters,
+                )
+                found = found(
+                    **{name: offered[name] for name in offered if name in wanted} | keywords
+                )
+                keywords = {}
+            callback = functools.partial(found, **keywords)
+        yield callback
 
 
 def _finite(value: Any) -> Any:

@@ -12,13 +12,7 @@ from agent.envs.spec import EnvInfo
 from agent.training import planning
 from agent.training.planning import Asked, Plan
 
-_DEFAULT_RECIPES = {
-    "atari": "quick",
-    "console": "quick",
-    "image": "quick",
-    "board": "board",
-    "vector": "vector",
-}
+_TAUGHT_EPSILON = 0.05
 _CONSOLES = 4  # each needs a process
 _USUAL_SIDE, _SMALL_SCREEN = 40, 64  # in a small screen each pixel may matter, so it is not shrunk
 _LARGE_BOARD = 4000  # numbers. Past them, fewer rows keep the memory within 2 GB
@@ -34,17 +28,17 @@ def plan_new_run(asked: Asked) -> Plan:
     # The environment decides the default recipe, so it is looked at first.
     first = _environment([Layer("init", inherited), *asked.layers])
     info = build.probe(first)
-    recipe = asked.base or inherited.get("recipe") or _DEFAULT_RECIPES[info.kind]
-    origin = sources.origin(chosen.get("memory.load")) if chosen.get("memory.load") else None
+    recipe = asked.base or inherited.get("recipe") or composition.DEFAULT_RECIPES[info.kind]
+    origins = {key: sources.origin(key, chosen.get(key)) for key in sources.KEYS if chosen.get(key)}
     computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
-    computed["memory.load"] = origin and origin.address
+    computed |= {key: origin.address for key, origin in origins.items()}
 
     layers = Layers(
         [
             Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind)),
             Layer("the environment", _for_environment(info, recipe, chosen)),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
-            Layer("memory.load", origin.keys_for(info) if origin else {}),
+            *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
             Layer("init", inherited),
             *asked.layers,
             Layer("", computed),
@@ -54,8 +48,9 @@ def plan_new_run(asked: Asked) -> Plan:
     if init:
         planning.refuse_changes(init, config.values(settings), Role.SHAPE)
     info = interface.fitted(init, settings) if init else build.probe(settings)
-    if origin and origin.view and settings.game.view != "resized" and not info.layout.view:
-        info = replace(info, layout=replace(info.layout, view=origin.view))
+    view = next((origin.view for origin in origins.values() if origin.view), None)
+    if view and settings.game.view != "resized" and not info.layout.view:
+        info = replace(info, layout=replace(info.layout, view=view))
     plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
     if init and not names.same_game(init.info.name, info.name):
         plan.warnings.append(f"these weights were trained on another game, {init.info.name}.")
@@ -82,6 +77,8 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
     implied = planning.schedule_implied(chosen)
     if chosen.get("updates") or chosen.get("minutes"):
         implied["steps"] = None
+    if chosen.get("demonstrations"):  # it starts out as their teacher, not at random
+        implied["epsilon.start"] = _TAUGHT_EPSILON
     if {"loss.low", "loss.high"} & chosen.chosen and not from_weights:
         implied["scale_rewards"] = False  # a range that the user fixed is in their own units
     return implied
@@ -90,7 +87,7 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
 def _for_environment(info: EnvInfo, recipe: str, chosen: Layers) -> Values:
     values: Values = {}
     if info.kind not in ("atari", "console"):
-        values |= {"game.skip": 1, "game.max_steps": None}
+        values |= composition.OUTSIDE_ATARI
         wanted = (chosen.get("game.max_steps") or 0) * (chosen.get("game.skip") or 1)
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
@@ -99,7 +96,11 @@ def _for_environment(info: EnvInfo, recipe: str, chosen: Layers) -> Values:
     if info.kind == "console":
         values["envs"] = _CONSOLES
     sides = [side for part in info.layout.screens for side in part.sides]
-    if info.kind == "image" and recipe == "quick" and _USUAL_SIDE < max(sides) <= _SMALL_SCREEN:
+    if (
+        info.kind == "image"
+        and composition.shipped_recipe(recipe, info.kind)["network.trunk"] == "motion"
+        and _USUAL_SIDE < max(sides) <= _SMALL_SCREEN
+    ):
         values |= {
             "game.height": max(*sides[::2], _USUAL_SIDE),
             "game.width": max(*sides[1::2], _USUAL_SIDE),

@@ -18,7 +18,7 @@ from agent.envs import catalog, names
 from agent.envs.spec import EnvInfo
 
 # Where a run's config.yaml says where that run was. Its repeat is another run.
-_WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite")
+_WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite", "callbacks")
 
 
 class Asked(NamedTuple):

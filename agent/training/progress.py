@@ -1,7 +1,6 @@
 """The progress bar, or plain lines where stderr is not a terminal."""
 
 import logging
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,8 +8,10 @@ from contextlib import ExitStack, contextmanager
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from agent.core.waiting import LINE_SECONDS, shows_bars
+
 log = logging.getLogger(__name__)
-_BAR_SECONDS, _LINE_SECONDS = 0.25, 10
+_BAR_SECONDS = 0.25
 
 
 class Progress:
@@ -23,20 +24,28 @@ class Progress:
     @contextmanager
     def showing(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if sys.stderr.isatty():
+            if shows_bars():
                 layout = "{percentage:3.0f}%|{bar}| {desc}" if self._limit else "{desc}"
                 bar = tqdm(total=self._limit, bar_format=layout, dynamic_ncols=True)
                 self._bar = stack.enter_context(bar)
                 stack.enter_context(logging_redirect_tqdm([logging.getLogger("agent")]))
             yield
 
+    def say(self, text: str) -> None:
+        """In place of the steps, while they stand still."""
+        if time.monotonic() - self._shown_at >= (
+            LINE_SECONDS if self._bar is None else _BAR_SECONDS
+        ):
+            self._shown_at = time.monotonic()
+            log.info(text) if self._bar is None else self._bar.set_description_str(text)
+
     def show(self, step: int, scores: Sequence[float], last: bool = False) -> None:
         now = time.monotonic()
         elapsed = now - self._shown_at
-        if not last and elapsed < (_LINE_SECONDS if self._bar is None else _BAR_SECONDS):
+        if not last and elapsed < (LINE_SECONDS if self._bar is None else _BAR_SECONDS):
             return
         # Smoothed over about ten seconds, so that the time left does not jump about.
-        weight = min(elapsed / _LINE_SECONDS, 1) if self._rate else 1
+        weight = min(elapsed / LINE_SECONDS, 1) if self._rate else 1
         self._rate += weight * ((step - self._shown_step) / max(elapsed, 1e-9) - self._rate)
         self._shown_at, self._shown_step = now, step
         parts = [f"step {step:,}" + (f"/{self._limit:,}" if self._limit else "")]

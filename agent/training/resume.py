@@ -16,7 +16,14 @@ from agent.exchange import database
 from agent.training import planning
 from agent.training.planning import Asked, Plan
 
-_NOT_INHERITED = {"minutes": None, "json": False, "run": None, "cores": None, "watch": False}
+_NOT_INHERITED: Values = {
+    "minutes": None,
+    "json": False,
+    "run": None,
+    "cores": None,
+    "watch": False,
+    "callbacks": [],
+}
 
 
 def plan_resume(text: str, asked: Asked) -> Plan:
@@ -66,7 +73,11 @@ def plan_resume(text: str, asked: Asked) -> Plan:
 
 def _as_stored(source: Snapshot, chosen: Layers) -> Values:
     """Keys that say in other words what the snapshot holds, as when a command is repeated."""
-    same = [key for key in ("init", "memory.load") if source.overrides.get(key) == chosen.get(key)]
+    same = [
+        key
+        for key in ("init", "memory.load", "demonstrations")
+        if source.overrides.get(key) == chosen.get(key)
+    ]
     env = names.to_run(chosen.get("env"), source.settings.env)
     return {key: source.values[key] for key in same} | {"env": env}
 
@@ -126,7 +137,7 @@ def _edits(source: Snapshot, home: Path | None) -> Values:
         now = planning.typed(folder.read_config(home))
     except UserError as error:
         raise UserError(f"{home / folder.CONFIG}: {error} Mend the file, or delete it.") from None
-    elsewhere = ("run", "resume", "json", "cores")  # a run is wherever its folder is now
+    elsewhere = ("run", "resume", "json", "cores", "callbacks")  # only a command says these
     return {n: value for n, value in now.items() if written.get(n) != value and n not in elsewhere}
 
 

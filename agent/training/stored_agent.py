@@ -1,8 +1,10 @@
 """`eval` and `agent.evaluate`: a stored agent plays, perhaps in a window or into a video."""
 
+import base64
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 
 from agent import config
@@ -10,6 +12,7 @@ from agent.checkpoint import interface, snapshots, trust
 from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import UserError
+from agent.core.waiting import waiting
 from agent.envs import catalog, names, scores
 from agent.graphics import viewers
 from agent.graphics.frame_info import Show
@@ -32,6 +35,20 @@ class Scores:
     met_limit: int
     protocol: Values
     unfinished: list[float] = field(repr=False)  # the scores so far of episodes that were quit
+    video: Path | None = field(default=None, repr=False, compare=False)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the video."""
+        if self.video is None:
+            return None
+        data = base64.b64encode(self.video.read_bytes()).decode()
+        tag = f'<video controls src="data:video/mp4;base64,{data}" width="640"></video>'
+        tag = (
+            f'<img src="data:image/gif;base64,{data}">'
+            if self.video.suffix.lower() == ".gif"
+            else tag
+        )
+        return f"{tag}<p>Scores: {self.scores}</p>"
 
 
 def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snapshots.Snapshot:
@@ -72,33 +89,34 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
 
     with ONE_AT_A_TIME, devices.configured(threads=1), ExitStack() as stack:
         network = weights.load_network(snapshot, asked.device)
-        games = evaluation.Evaluation(network, settings, info, count, [asked.seed, EVAL_STREAM])
+        playing = evaluation.Evaluation(network, settings, info, count, [asked.seed, EVAL_STREAM])
         if info.has_screens and min(cores := machine.usable_cores(), count) > 1:
-            games.workers = cores
-        games.interrupted = lambda: bool(signals.received)
+            playing.workers = cores
+        playing.interrupted = lambda: bool(signals.received)
         log.info("Playing %s with %s (step %s).", info.name, snapshot.folder, f"{snapshot.step:,}")
         try:
             if watch or video:
-                rate = info.require_screens()
-                show = Show(info.name, info.actions, count, rate)
-                games.viewer, _ = stack.enter_context(
-                    viewers.gather(show, watch, video, asked.video_seconds, games.interrupted)
+                show = Show.of(info, count)
+                playing.viewer, _ = stack.enter_context(
+                    viewers.gather(show, watch, video, asked.video_seconds, playing.interrupted)
                 )
         except UserError as error:
             if asked.watch or video:
                 raise
             log.info("No window: %s", error)
-        episodes = games.play()
+        with waiting("Recording") if video and not watch else nullcontext():
+            episodes = playing.play()
 
     finished = [episode.score for episode in episodes if episode.finished]
     mean, counts = fmean(finished) if finished else None, evaluation.tally(episodes)
-    if counts["cut_short"]:
+    if counts["cut"] or (counts["met_limit"] and not info.limit):
         log.warning("Note: %s.", evaluation.caveats(counts, len(finished)))
     return Scores(
         scores=finished,
         mean=mean,
         human_normalized=None if mean is None else scores.human_normalized(info.name, mean),
-        protocol=games.protocol() | config.flatten({"env_kwargs": asked.env_kwargs}),
+        protocol=playing.protocol() | config.flatten({"env_kwargs": asked.env_kwargs}),
         unfinished=[each.score for each in episodes if each.length and not each.finished],
+        video=video and video.resolve(),
         **counts,
     )

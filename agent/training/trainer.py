@@ -14,6 +14,7 @@ from agent.checkpoint import build
 from agent.core.state import State
 from agent.envs.emulator import RESTART, TimeStep
 from agent.envs.vector import VectorEnv
+from agent.learning import policy
 from agent.learning.actor import Actor, stateless
 from agent.learning.learner import Learner
 from agent.learning.policy import Explorer
@@ -52,7 +53,10 @@ class Trainer:
         self.seconds_in: dict[str, float] = defaultdict(float)
         random = np.random.default_rng([settings.seed, _POLICY_STREAM])
         self._explorer = Explorer(settings.envs, settings.epsilon.hold, random)
-        self._actor = Actor(stateless(learner.q_values), memory)
+        recurrent = learner.actor.carry_size
+        self._actor = Actor(
+            policy.of(learner.actor) if recurrent else stateless(learner.q_values), memory
+        )
         self._epsilon = Schedule(**settings.epsilon.model_dump(exclude={"hold"}))
         self._beta = Schedule(**settings.beta.model_dump())
         self._actions: np.ndarray | None = None  # of a step that has begun, and may yet fail
@@ -60,8 +64,13 @@ class Trainer:
         self._sums: dict[str, list[float]] = {}  # of each metric, with their count
 
     def run(self, hooks: Hooks) -> None:
-        envs, memory, learner, counters = self.envs, self.memory, self.learner, self.counters
+        envs, memory, counters = self.envs, self.memory, self.counters
         while hooks.before_step():
+            if self.rehearsing:
+                self._anneal(0)
+                self._update()
+                hooks.after_step([])
+                continue
             if self._actions is None:
                 with self.timing("acting"):
                     self._actions = self._choose_actions()
@@ -72,10 +81,8 @@ class Trainer:
                 envs.send(self._actions)  # the workers step while this process learns
             self._anneal(hooks.budget_spent())
             while counters.updates_owed >= 1 - 1e-9 and len(memory):
-                with self.timing("update"):
-                    metrics = learner.learn(memory, self.beta)
+                self._update()
                 counters.updates_owed -= 1
-                self._add_up(metrics)
             with self.timing("emulator"):
                 time_step = envs.collect() if envs else None
             counters.step += envs.count * counters.playing if envs else 1
@@ -84,12 +91,28 @@ class Trainer:
             self._actions = None
             hooks.after_step(episodes)
 
+    @property
+    def rehearsing(self) -> bool:
+        """Whether it still learns from its demonstrations alone, before any play."""
+        return (
+            bool(self.settings.demonstrations)
+            and self.learner.updates < self.settings.imitation.updates
+        )
+
+    def calibrate(self, seen: Replay) -> None:
+        count = max(min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // seen.blank.size), 2)
+        self.learner.calibrate(build.spread_over(seen, count))
+
+    def _update(self) -> None:
+        with self.timing("update"):
+            self._add_up(self.learner.learn(self.memory, self.beta))
+
     def _choose_actions(self) -> np.ndarray:
         count, network = self.settings.envs, self.learner.online
         if not self.counters.playing:
             return np.full(count, RESTART)
         epsilon = self.epsilon
-        if epsilon < 1 or network.masked:
+        if epsilon < 1 or network.masked or network.carry_size:
             return self._explorer.choose(self._actor.q_values(), epsilon)
         if self._explorer.holds:
             return self._explorer.choose(np.zeros((count, network.actions)), epsilon)
@@ -104,8 +127,8 @@ class Trainer:
             if not (warm and len(memory)):
                 return
             counters.learning_since = counters.step
-            count = max(min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // memory.blank.size), 2)
-            self.learner.calibrate(build.spread_over(memory, count))
+            if not settings.demonstrations:
+                self.calibrate(memory)
         counters.updates_owed += settings.envs / settings.update_every if self.envs else 1
 
     def _store(self, actions: np.ndarray, step: TimeStep) -> list[State]:
@@ -176,7 +199,7 @@ class Trainer:
             "held": np.stack([self._explorer.held, self._explorer.left]),
             "actions": self._actions,
             "script": self.script,
-            "carry": self._actor.carry,
+            "carry": np.stack([self._actor.carry, self._actor.used_carry]),
             "learner": self.learner.get_state(),
             "emulators": self.envs.get_state() if self.envs else [],
         }
@@ -187,7 +210,10 @@ class Trainer:
         self.recent_scores.extend(state["recent_scores"])
         self._explorer.random.bit_generator.state = state["random"]
         self._explorer.held, self._explorer.left = state["held"]
-        self._actions, self._actor.carry = state["actions"], state["carry"]
+        self._actions, (self._actor.carry, self._actor.used_carry) = (
+            state["actions"],
+            state["carry"],
+        )
         self.script = state["script"]
         self.learner.set_state(state["learner"])
         return self.envs.set_state(state["emulators"]) if self.envs else 0

@@ -11,5 +11,6 @@ log_every: 5000
 network: {trunk: board}
 epsilon: {end: 0.01, steps: 100_000, hold: 1}
 beta: {steps: 300_000}
+imitation: {steps: 100_000}
 snapshot: {every: 100_000}
 eval: {every: 100_000}

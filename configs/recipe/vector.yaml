@@ -20,5 +20,6 @@ optimizer: {clip: 10}
 epsilon: {start: 1, end: 0.05, steps: 20_000, hold: 100}
 beta: {start: 0.4, end: 1, steps: 100_000}
 memory: {capacity: 100_000, sampler: proportional, alpha: 0.5}
+imitation: {steps: 30_000}
 snapshot: {every: 50_000}
 eval: {every: 25_000, epsilon: 0}

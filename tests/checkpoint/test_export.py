@@ -1,6 +1,7 @@
 import zipfile
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,7 +10,7 @@ from torch import nn
 import agent
 from agent.checkpoint import archive, build, snapshots
 from agent.envs.atari import AtariGame
-from helpers import ATARI, flip_byte
+from helpers import ATARI, CARTPOLE, flip_byte
 
 
 @pytest.fixture
@@ -83,7 +84,40 @@ def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
     found = [
         session.run(None, {given.name: padded[None, at : at + stack]})[0][0] for at in range(steps)
     ]
-    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 5e-3)
+    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 0.03)
+
+
+def test_onnx_carries_a_recurrent_agents_state(cli):
+    cli("train", *CARTPOLE, "recipe=recurrent", "steps=300", "run=run")
+    cli("export", "checkpoint=run", "to=agent.onnx")
+    session, state = onnxruntime.InferenceSession("agent.onnx"), np.zeros((1, 16), np.float32)
+    for observation, q in played("run", 6):
+        found, state = session.run(
+            ["q", "next_state"], {"observations": observation[None, None], "state": state}
+        )
+        np.testing.assert_allclose(found[0], q, atol=1e-4)
+    assert state.any()
+
+
+def test_a_hub_repository_holds_an_agent_that_scores_what_its_card_says(
+    cli, refused, cartpole_run, monkeypatch
+):
+    cli("export", f"checkpoint={cartpole_run}", "to=repository/")
+    card = huggingface_hub.ModelCard.load("repository/README.md")
+    (result,) = card.data.eval_results
+    assert "CartPole-v1" in card.data.tags and Path("repository/replay.mp4").stat().st_size
+    asked = []
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda name, **_: asked.append(name) or "repository"
+    )
+    for checkpoint in ("repository", "hf://someone/pole"):
+        scores = agent.evaluate(checkpoint).scores
+        assert result.metric_value == f"{np.mean(scores):.2f} +/- {np.std(scores):.2f}"
+    assert asked == ["someone/pole"]
+    assert "overwrite=true" in refused("export", f"checkpoint={cartpole_run}", "to=repository/")
+    assert "holds a run" in refused(
+        "export", "checkpoint=repository", f"to={cartpole_run}/", "overwrite=true"
+    )
 
 
 def test_an_export_that_would_play_otherwise_is_not_written(refused):

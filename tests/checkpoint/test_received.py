@@ -50,6 +50,14 @@ def test_nothing_is_imported_that_the_user_did_not_name(refused, run, keys):
     assert "gift" not in sys.modules
 
 
+def test_stored_callbacks_are_never_run(cli, run):
+    tamper(snapshots(run)[-1], callbacks=["gift:Hook"])
+    path = run / "config.yaml"
+    path.write_text(path.read_text().replace("callbacks: []", "callbacks: [gift:Hook]"))
+    cli("train", f"recipe={path}", "steps=8", "eval.every=0")
+    assert cli("train", "resume=run", "steps=1204").out["step"] == 1204
+
+
 def test_a_runs_config_as_a_recipe_imports_nothing_either(refused, run):
     path = run / "config.yaml"
     path.write_text(path.read_text().replace("wrappers: []", "wrappers: [gift:Hook]"))

@@ -25,6 +25,12 @@ def test_help_lists_everything_and_loads_nothing_heavy():
     assert not {"torch", "numpy", "hydra", "pydantic"} & set(done.stderr.split())
 
 
+def test_trains_help_starts_with_the_usual_keys_and_their_defaults(cli):
+    usual, others = cli("train", "--help", as_json=False).out.split("Other keys")
+    assert "default 1000000; for numbers, 100000" in " ".join(usual.split())
+    assert "  lr " in usual and "  lr " not in others and "  gamma " in others
+
+
 def test_games_lists_what_can_be_played(cli):
     games = cli("games").out["games"]
     assert "Breakout" in games and "Joust" not in games
@@ -58,6 +64,13 @@ def test_paths_stay_as_typed_and_the_printed_commands_work(cli, name):
         ("train env=Pong,Boxing", "Unknown game"),
         ("train env=Pong stpes=5", "Did you mean steps?"),
         ("train env=Pong capacity=5", "Did you mean memory.capacity?"),
+        ("train env=Pong learning_rate=1e-4", "Here that is lr."),
+        ("train env=Pong learning_starts=5", "Here that is warmup."),
+        ("train env=Pong gradient_steps=2", "Here that is update_every"),
+        ("train env=Pong tau=0.1", "Here that is target_every"),
+        ("train env=Pong --total-timesteps 5", "is steps"),
+        ("train env=Pong recipe=offline", "memory.load"),
+        ("train env=CartPole-v1 callbacks=[nowhere:Tracker] cores=1", "No module named 'nowhere'"),
         ("train env=Pong gamma=9.9", "gamma=9.9"),
         ("train env=Pong lr=nan", "lr=nan"),
         ("train env=Pong steps=1.5", "whole number"),

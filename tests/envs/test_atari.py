@@ -84,7 +84,7 @@ def test_lost_lives_end_returns_but_not_games(life_loss, terminals):
 
 
 def test_scores_are_whole_games_unclipped():
-    reward, *_, score, _, _ = play_one_game(probed("SpaceInvaders"))
+    reward, *_, score, _, _, _ = play_one_game(probed("SpaceInvaders"))
     assert reward.max() > 1
     assert score[-1] == reward.sum()
 

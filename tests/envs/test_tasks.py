@@ -186,7 +186,7 @@ def test_a_console_game_trains_resumes_exactly_and_is_recorded(cli):
     cli("train", "resume=halves", "steps=150")
     assert_same_run("whole", "halves")
     cli("eval", "checkpoint=whole", "video=v.mp4", "video_seconds=0.2")
-    assert "LEFT+B" in agent.load("whole")._info.actions
+    assert "B+LEFT" in agent.load("whole")._info.actions
 
 
 def test_a_console_game_says_what_it_lacks(refused, monkeypatch):

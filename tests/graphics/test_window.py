@@ -3,14 +3,17 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 from PIL import ImageGrab
 
-from helpers import CARTPOLE, start, wait_until, weights
+from agent.core import sqlite_file
+from helpers import CARTPOLE, PONG, start, wait_until, weights
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool"
@@ -111,3 +114,22 @@ def test_the_controls_go_to_the_agent_and_come_back(display):
     finally:
         process.kill()
     assert [game["player"] for game in json.loads(out)["games"]] == ["both"]
+
+
+def test_what_was_played_outlives_a_kill_and_teaches(cli, display):
+    def actions():
+        with suppress(sqlite3.Error), closing(sqlite_file.connect(Path("play.sqlite"))) as database:
+            return database.execute("SELECT action FROM states ORDER BY id").fetchall()
+        return []
+
+    process = start("play", "env=Pong", "record=play.sqlite")
+    try:
+        focused_window(process)
+        xdotool("keydown", "Right")
+        before = wait_until(lambda: actions().count((2,)) > 5 and actions(), process, 20)
+    finally:
+        process.kill()
+        process.communicate()
+    words = ("demonstrations=play.sqlite", "imitation.updates=3", "steps=2")
+    assert cli("train", *PONG, *words).out["updates"] == 3
+    assert actions()[: len(before)] == before

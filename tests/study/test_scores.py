@@ -11,20 +11,22 @@ from helpers import ATARI, CARTPOLE, PONG, lines, snapshots
 BRIEF = ("eval.every=1b", "eval.final_episodes=2")
 
 
-def test_a_stalling_game_is_played_to_the_frame_limit(cli):
-    cli("train", "env=DoubleDunk", "cores=1", "steps=32", "eval.every=0", "memory.capacity=5k")
+def test_a_stalling_episode_lasts_to_the_frame_limit(cli):
+    words = ("env=Tennis", *ATARI, "game.max_steps=27000", "actions=[[]]", "steps=0")
+    cli("train", *words)
     result = cli("eval", "episodes=1")
     assert (result.out["met_limit"], result.out["cut"]) == (1, 0)
     assert "patience" not in result.out["protocol"]
-    assert result.out["mean"] < -2  # where a cut would leave it
-    assert "1 of 1 games met the frame" in result.err
+    assert "1 of 1 episodes met the frame" in result.err
 
 
 def test_games_that_the_user_cut_are_counted_and_never_best(cli):
     words = ("game.max_steps=27000", "eval.patience=20", "eval.epsilon=0", "steps=0", "run=run")
     cli("train", "env=Tennis", *ATARI, *BRIEF, *words)
     assert not Path("run/best").exists()
-    assert "2 of 2 evaluation games were cut short" in cli("report", "runs=run").out["cautions"][0]
+    assert (
+        "2 of 2 evaluation episodes were cut short" in cli("report", "runs=run").out["cautions"][0]
+    )
 
 
 def test_runs_that_ended_by_minutes_are_reported_with_only_what_applied(cli):

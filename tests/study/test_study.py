@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import agent
 from agent.study import statistics
 
 
@@ -62,8 +63,8 @@ def test_odd_runs_are_listed_and_never_mixed_in(cli, study):
     report = cli("report", "runs=study").out
     assert report["games"]["Pong"]["scores"] == [14.6, -20.7]
     assert [each["name"] for each in report["configurations"]] == [
-        "quick lr=0.0001 steps=90",
-        "quick lr=0.5 steps=90",
+        "lr=0.0001",
+        "lr=0.5",
     ]
     assert {run["run"]: run["reason"].split()[0] for run in report["left_out"]} == {
         "unfinished": "unfinished,",
@@ -81,4 +82,69 @@ def test_the_page_is_self_contained_and_names_are_text(cli, study):
     assert "&lt;img src=x" in page and "&lt;script&gt;" in page
     assert not any(text in page for text in ("<img src=x", "<script", "http:", "https:"))
     assert page.count("data:image/svg+xml") == 6  # by steps and by minutes
-    assert "59.3 (1 run)" in table and "59.3 (1 run)" in page
+    assert "59.3" in table and "59.3" in page
+
+
+def sweep_of(configurations, seeds=(1, 2, 3)):
+    for number in range(configurations):
+        for seed in seeds:
+            run = write_run(
+                f"{number}-{seed}",
+                "CartPole-v1",
+                seed,
+                [100 * number + seed],
+                lr=(1 + number) / 1000,
+            )
+            early = {"kind": "eval", "step": 45, "mean": seed, "cut_short": 5}
+            log = run / "metrics.jsonl"
+            log.write_text(
+                json.dumps(early)
+                + "\n"
+                + log.read_text().replace('"protocol"', '"cut_short": 9, "protocol"')
+            )
+
+
+def test_a_report_fits_a_terminal_and_says_only_what_applies():
+    sweep_of(4)
+    write_run("long", "CartPole-v1", 1, [5], wrappers=["some.module:" + "Wrapper" * 30])
+    text = str(agent.report("study"))
+    assert max(map(len, text.splitlines())) <= 120
+    assert not any(words in text for words in ("Atari", "human", "limit", "[0.00, 0.00]", "gamma"))
+
+
+def test_the_figure_ends_at_the_tables_scores():
+    sweep_of(2)
+    report = agent.report("study")
+    (axes,) = report.figure().axes
+    assert [line.get_xydata().tolist() for line in axes.lines] == [
+        [[45, 2], [90, 2]],
+        [[45, 2], [90, 102]],
+    ]
+    assert report.games["CartPole-v1"]["mean"] == 2
+    assert report.games["CartPole-v1"]["curve"]["intervals"][-1] == [1, 3]
+    assert [text.get_text() for text in report.figure().legends[0].texts] == [
+        "lr=0.001",
+        "lr=0.002",
+    ]
+
+
+def test_a_report_grows_with_its_configurations_and_no_faster():
+    sweep_of(30, seeds=[1])
+    report = agent.report("study")
+    assert len(report.improvement) == 29 and len(str(report).splitlines()) < 75
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("t.tex", rb"a\_b\textbackslash{}input\{x\}\$\%\textless{}i\textgreater{}\textbar{}"),
+        ("t.md", rb"a\_b\\input{x}\$%&lt;i&gt;\|"),
+        ("f.pdf", b"%PDF"),
+        ("f.png", b"PNG"),
+        ("f.svg", b"<svg"),
+    ],
+)
+def test_files_for_a_paper_keep_names_as_text(cli, name, wanted):
+    write_run("odd", r"a_b\input{x}$%<i>|:Env-v0", 1, [3])
+    cli("report", "runs=study", f"to={name}")
+    assert wanted in Path(name).read_bytes()

@@ -37,7 +37,11 @@ def test_a_stopped_parallel_sweep_goes_on_and_equals_runs_alone(cli):
 
 def test_a_job_that_dies_does_not_stop_the_rest(cli):
     toy = ("env=toy_envs:Toy-v0", "env_kwargs.failure=raise", "env_kwargs.fail_at=5,1000")
-    outcome = cli(*SWEEP, *toy, "steps=100", "eval.every=100", status=1)
+    outcome = cli(
+        *SWEEP, *toy, "steps=100", "eval.every=100", "callbacks=[toy_envs:Diary]", status=1
+    )
+    assert "HYDRA" not in outcome.err
+    assert Path(outcome.out["jobs"][1]["run"], "diary.txt").read_text().endswith("vector end\n")
     assert statuses(outcome) == ["failed", "finished"]
     assert "robot fell over" in outcome.out["jobs"][0]["error"]
     assert snapshots(outcome.out["jobs"][1]["run"])

@@ -2,13 +2,16 @@ import json
 import sys
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 
 import agent
 from agent.checkpoint import snapshots, weights
+from agent.learning import policy
 from agent.memory import Replay
 from agent.training.evaluation import Evaluation
+from agent.training.standstill import Standstill, pass_over
 from helpers import ATARI, CARTPOLE, lines
 
 
@@ -24,11 +27,32 @@ def test_an_agent_that_never_fires_is_cut_soon_if_the_user_asks(cli):
     assert game.length < 1100
 
 
+@pytest.mark.parametrize("game", ["Breakout", "Tennis"])
+def test_a_standstill_is_passed_over_with_the_same_result(cli, monkeypatch, game):
+    cli("train", f"env={game}", *ATARI, "game.max_steps=3000", "sticky=0", "steps=0", "run=run")
+    snapshot = snapshots.find("run", "checkpoint")
+    network = weights.load_network(snapshot, "cpu")
+    torch.nn.init.zeros_(network.advantage.weight)
+    torch.nn.init.zeros_(network.advantage.bias)
+    (quick,) = Evaluation(network, snapshot.settings, snapshot.info, 1, [3]).play()
+    monkeypatch.setattr(Standstill, "holds", lambda *_: False)
+    (slow,) = Evaluation(network, snapshot.settings, snapshot.info, 1, [3]).play()
+    assert (quick.score, quick.length, quick.unrewarded) == (slow.score, 3000, slow.unrewarded)
+    assert quick.passed_over > 1000 > slow.passed_over
+
+
+def test_passing_over_draws_what_playing_would():
+    q, (ours, theirs) = np.float32([[0, 9, 0]]), (np.random.default_rng(5) for _ in range(2))
+    steps = pass_over(q, 0.002, ours, 10_000)
+    assert steps and {policy.epsilon_greedy(q, 0.002, theirs)[0] for _ in range(steps)} == {1}
+    assert ours.bit_generator.state == theirs.bit_generator.state
+
+
 def test_eval_reports_scores_and_games_cut_short(cli, pong_run):
     result = cli("eval", f"checkpoint={pong_run}", "episodes=2")
     assert result.out["mean"] == sum(result.out["scores"]) / 2
     assert result.out["human_normalized"] == pytest.approx((result.out["mean"] + 20.7) / 35.3)
-    assert "2 of 2 games" in result.err
+    assert "2 of 2 episodes" in result.err
 
 
 def test_the_seed_decides_the_scores(cli, cartpole_run):

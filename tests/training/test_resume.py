@@ -31,7 +31,13 @@ PAPER = (
     "batch_size=2",
 )
 CASES = {
-    "the defaults": (4160, "env=Breakout", "eval.every=0"),
+    "the default network and view": (
+        2080,
+        "env=Breakout",
+        "eval.every=0",
+        "warmup=2000",
+        "epsilon.steps=1000",
+    ),
     "a wrapper that forgets nothing": (
         200,
         *("env=Assault", *ATARI, "sticky=0", "game.max_steps=40"),
@@ -54,11 +60,12 @@ CASES = {
         *("schedule.gamma.end=0.9", "schedule.gamma.steps=400"),
         *("schedule.n_step.end=8", "schedule.n_step.steps=400"),
     ),
+    "recurrent, with masks": (300, *CARTPOLE, "env=Taxi", "recipe=recurrent", "batch_size=32"),
     "masks": (300, *CARTPOLE, "env=Taxi", "game.max_steps=50"),
     "with evaluations": (700, *CARTPOLE, "eval.every=300", "update_every=2.7", "sticky=0.1"),
     **{
         recipe: (160, *PAPER, f"recipe={recipe}", "target_every=4", "epsilon.steps=50")
-        for recipe in set(composition.names_in("recipe")) - {"quick", "vector", "board"}
+        for recipe in set(composition.names_in("recipe")) - {"quick", "vector", "board", "offline"}
     },
 }
 
@@ -174,7 +181,7 @@ def test_init_takes_weights_alone(cli, refused, run):
 def test_an_environment_that_ignores_its_seed_starts_new_games(cli):
     toy = ("env=toy_envs:Toy-v0", "env_kwargs.seeded=false")
     cli("train", *CARTPOLE, *toy, "steps=20", "run=run")
-    assert "4 of 4 games" in cli("train", "resume=run", toy[0], "steps=40").err
+    assert "4 of 4 episodes" in cli("train", "resume=run", toy[0], "steps=40").err
 
 
 def test_a_full_disk_leaves_the_last_snapshot(cli, run, monkeypatch):

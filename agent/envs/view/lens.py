@@ -101,6 +101,16 @@ class Lens:
             raise ValueError(f"the screen holds {screen.dtype}, not bytes")
         return self.frame(_to_keys(np.ascontiguousarray(screen), self._view.keys))
 
+    def spread(self, heat: np.ndarray, screen: np.ndarray) -> np.ndarray:
+        """A number for each entry of this RGB screen's frame, put back on the screen's pixels."""
+        view, cells = self._view, heat.reshape(3, len(self._rows) - 1, -1).max(0)
+        self.frame_of_rgb(screen)
+        down, across = (
+            edges.searchsorted(np.arange(side), "right")
+            for edges, side in zip(self._borders, view.screen, strict=True)
+        )
+        return np.pad(cells, 1)[np.ix_(down, across)]
+
     def frame(self, keys: np.ndarray) -> np.ndarray:
         view, rows, columns = self._view, self._rows, self._columns
         if (
@@ -116,5 +126,6 @@ class Lens:
             self._places.appendleft(found if peak > locator.least and not black else None)
             row, column = next(filter(None, self._places), locator.usual)
             rows, columns = rows + row * locator.follows[0], columns + column * locator.follows[1]
+        self._borders = rows, columns
         frame = _cell_means(keys, view.scenery, view.codes, rows, columns)
         return 0 * frame if black else frame

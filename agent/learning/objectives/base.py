@@ -1,6 +1,6 @@
 """What every objective shares: the temporal-difference backup."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ from torch import Tensor
 
 from agent import config
 from agent.learning import losses
-from agent.networks.q_network import QNetwork, Readout
+from agent.networks.q_network import Prediction, QNetwork, Readout
 
 _FORBIDDEN = -1e9  # finite, so that a weight of zero cancels it
+Penalty = Callable[[Tensor, Tensor], Tensor]  # from all Q-values and the action taken
 
 
 class Transitions(NamedTuple):
@@ -60,17 +61,28 @@ class Objective(Readout):
     def loss(self, backup: Backup) -> LossOutput:
         raise NotImplementedError(f"{type(self).__name__} has no loss method")
 
-    def forward(self, online: QNetwork, target: QNetwork, batch: Transitions) -> LossOutput:
-        backup = self.backup(online, target, batch)
+    def forward(
+        self, online: QNetwork, target: QNetwork, batch: Transitions, penalty: Penalty | None = None
+    ) -> LossOutput:
+        prediction = online(batch.obs, self.settings.shift)
+        backup = self.backup(prediction, online, target, batch)
         output = self.loss(backup)
         if not output.loss.shape == output.priority.shape == backup.q.shape:
             raise ValueError(f"{type(self).__name__}.loss must give one loss and priority a sample")
+        if penalty or self.settings.conservative:
+            q = _masked(self.expectation(prediction.outputs), online.allowed(batch.obs))
+            extra = self.settings.conservative * losses.conservative(q, batch.action)
+            output = output._replace(
+                loss=output.loss + extra + (penalty(q, batch.action) if penalty else 0)
+            )
         mean_q = backup.q.mean() * online.reward_scale
         return output._replace(metrics={"mean_q": mean_q, **output.metrics})
 
-    def backup(self, online: QNetwork, target: QNetwork, batch: Transitions) -> Backup:
+    def backup(
+        self, prediction: Prediction, online: QNetwork, target: QNetwork, batch: Transitions
+    ) -> Backup:
         settings, action = self.settings, batch.action[:, None]
-        outputs, fractions = online(batch.obs, settings.shift)
+        outputs, fractions = prediction
         predicted = outputs.gather(1, action[:, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
         with torch.no_grad():
             q = self.expectation(outputs)

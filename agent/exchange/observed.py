@@ -1,0 +1,51 @@
+"""Rows from observations as an environment gave them, so that they suit any view and recipe."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agent.core.errors import UserError
+from agent.envs.atari_screens import merged
+from agent.envs.layout import Framer
+from agent.envs.spec import EnvSpec
+from agent.exchange.experience import Header, fits_float32
+
+
+class Seen(NamedTuple):
+    observation: Any
+    first: bool
+    action: int = 0
+    reward: float = 0
+    terminal: bool = False
+    score: float = 0
+    lives: float = 0
+    mask: Any = None
+    earlier: Any = None  # on Atari, the step's last screen but one
+
+
+def rows(
+    name: str, steps: Iterable[Seen], header: Header, spec: EnvSpec | None
+) -> Iterator[np.ndarray]:
+    """With no `spec`, the observations are frames already."""
+    framer = Framer(spec.layout, spec.height, spec.width) if spec and spec.layout else None
+
+    def row(step: Seen) -> tuple[Any, ...]:
+        frame = step.observation
+        if spec and framer:
+            frame = frame if step.earlier is None else merged(frame, step.earlier, spec)
+            frame = framer.frame(frame, step.mask, step.first)
+        if step.action not in range(len(header.actions)) or not fits_float32(step.reward):
+            raise ValueError(f"a step has action {step.action} and reward {step.reward}")
+        return frame, step.action, step.reward, step.score, step.lives, step.first, step.terminal, 0
+
+    made = map(row, steps)
+    try:
+        while chunk := list(islice(made, header.chunk_rows)):
+            yield np.array(chunk, header.record)
+    except UserError:
+        raise
+    except (ValueError, KeyError, IndexError, TypeError, EOFError) as problem:
+        reason = str(problem).removesuffix(". Nothing was loaded")
+        raise UserError(f"{name} cannot be read: {reason}. Nothing was loaded.") from None

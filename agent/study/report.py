@@ -1,0 +1,66 @@
+"""What `agent.report` returns, and the files that it writes."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from agent import config
+from agent.core import delimited, files
+from agent.core.errors import UserError
+from agent.core.waiting import waiting
+from agent.graphics import charts, report, report_figure, tables
+from agent.study import statistics
+from agent.study.summary import summarise
+
+_FIGURES = (".pdf", ".svg", ".png")
+
+
+class Report(SimpleNamespace):
+    """Its attributes are `report`'s JSON fields."""
+
+    def __init__(self, asked: config.Report) -> None:
+        path = (
+            files.output_path(asked.to, "to", (".html", *_FIGURES, ".tex", ".md", ".csv"))
+            if asked.to
+            else None
+        )
+        runs = files.user_path(asked.runs)
+        with waiting("Reading the runs"):
+            self._study, self._title = summarise(runs), runs.resolve().name
+        # Configurations are never pooled: the top level repeats the one with the most runs.
+        nothing = {"games": {}, "overall": statistics.overall([])}
+        main = next(iter(self._study["configurations"]), nothing)
+        super().__init__(games=main["games"], overall=main["overall"], **self._study)
+        if path:
+            with waiting("Drawing"):
+                self._write(path)
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def figure(self) -> Figure:
+        return report_figure.draw(self._study, report_figure.games_of(self._study))
+
+    def __repr__(self) -> str:
+        return report.text(self._study)
+
+    def _repr_html_(self) -> str:
+        return report.page(self._study, self._title)
+
+    def _write(self, path: Path) -> None:
+        suffix = path.suffix.lower()
+        if suffix == ".html":
+            files.write_text(path, self._repr_html_())
+        elif suffix == ".csv":
+            delimited.write(path, report.spreadsheet(self._study))
+        elif not self.configurations:
+            raise UserError(f"No run can be shown in {path}. Without to=, the report says why.")
+        elif suffix in _FIGURES:
+            with charts.style(font_size=9), files.whole_file(path) as scratch:
+                self.figure().savefig(scratch, format=suffix[1:], dpi=300)
+        else:
+            rows, caption = report.paper_table(self._study)
+            markdown = f"{tables.as_markdown(rows)}\n{tables.markdown_text(caption)}\n"
+            files.write_text(path, tables.as_latex(rows, caption) if suffix == ".tex" else markdown)

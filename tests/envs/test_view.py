@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agent.envs import survey
+from agent.envs.atari import AtariGame
+from agent.envs.view.data import KEYS, coarse
+from agent.envs.view.lens import Lens
+from helpers import probed
+
+
+def fitted(game, steps=1500):
+    spec = probed(game, height=42, width=42, max_pool=False)
+    script = survey.actions(0, len(AtariGame(spec, 0).info().actions), steps)
+    return survey.fit_view(spec, [0], script, centred=True)
+
+
+@pytest.fixture(scope="module")
+def breakout():
+    return fitted("Breakout")
+
+
+def test_the_view_follows_breakouts_paddle(breakout):
+    game, lens, centres = AtariGame(probed("Breakout"), 0), Lens(breakout), []
+    game.reset(0)
+    for action in [2] * 4 + [3] * 12:
+        game.step(action)
+        lens.frame_of_rgb(game.ale.getScreenRGB())
+        centres.append(centre := lens._borders[1][21])
+        paddle = np.flatnonzero(game.ale.getScreenRGB()[191, 9:151, 0] == 200) + 9
+        assert abs(centre - paddle.mean()) < 5
+    assert breakout.locator.follows == [False, True] and np.ptp(centres) > 50
+
+
+def test_where_the_whole_screen_turns_the_view_stays_plain():
+    assert fitted("BattleZone", 800).locator is None
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_each_cell_is_the_weighted_mean_of_its_pixels(breakout, seed):
+    random, game = np.random.default_rng(seed), AtariGame(probed("Breakout"), 0)
+    game.reset(seed)
+    screen = game.ale.getScreenRGB()
+    screen[random.random(screen.shape[:2]) < 0.01] = random.integers(256, size=3)
+    frame = (lens := Lens(breakout)).frame_of_rgb(screen).reshape(3, 42, 42)
+    keys = breakout.keys[coarse(screen)].astype(int)
+    codes = breakout.codes[keys + KEYS * (keys == breakout.scenery)].astype(int)
+    codes = np.pad(codes - [0, 0, 0, 1], [(300, 300), (300, 300), (0, 0)]) + np.array([0, 0, 0, 1])
+    rows, columns = (each + 300 for each in lens._borders)
+    for row, column in np.ndindex(42, 42):
+        cell = codes[rows[row] : rows[row + 1], columns[column] : columns[column + 1]].reshape(
+            -1, 4
+        )
+        assert (
+            frame[:, row, column].tolist()
+            == (cell[:, 3] @ cell[:, :3] // cell[:, 3].sum()).tolist()
+        )
