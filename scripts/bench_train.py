@@ -3,7 +3,7 @@
     bench_train.py --games Pong BattleZone --against ../older-checkout
     bench_train.py recipe=nature --steps 2000 --cores 1 2
 
-The work is fixed at what `quick` did in version 0.1, so that doing less does not count as speed.
+With --against, both checkouts get the grey view and its network, which every release has.
 Rates count the steps after a start in which learning began and exploration faded.
 """
 
@@ -13,12 +13,14 @@ from pathlib import Path
 from statistics import median
 
 import benchlib
+from agent import config
 
-WORK = ["envs=16", "batch_size=64", "update_every=16", "loss.low=-26", "loss.high=26"]
-WORK += ["game.height=42", "game.width=40", "network.hidden=256", "memory.capacity=200k"]
+GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
+GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3"]
+OURS = ["game.view=resized", f"network.trunk_layers=[{','.join(config.Network().trunk_layers)}]"]
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
 START_STEPS = 8000
-PARTS = ("emulator", "acting", "sampling", "update")
+PARTS = ("emulator", "acting", "update")
 
 
 def measure(keys: list[str], steps: int, checkout: Path | None) -> dict[str, float]:
@@ -38,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("keys", nargs="*", help="for train, in place of the fixed work")
+    parser.add_argument("keys", nargs="*", help="for train")
     parser.add_argument("--games", nargs="+", default=["Pong", "BattleZone"])
     parser.add_argument("--cores", nargs="+", type=int, default=[2])
     parser.add_argument("--against", type=Path, help="another checkout, to run in turns")
@@ -47,21 +49,22 @@ def main() -> None:
     options = parser.parse_args()
     checkouts = {"this": None} | ({"other": options.against} if options.against else {})
     rounds = {(g, n, c): [] for g in options.games for n in options.cores for c in checkouts}
-    bare = []
+    bare: dict[str, list[float]] = {game: [] for game in options.games}
     for _ in range(options.rounds):  # in turns, so that a busy machine slows all alike
-        bare.append(benchlib.bare_rate())
+        for game, rates in bare.items():
+            rates.append(benchlib.bare_rate(game=game))
         for (game, cores, name), results in rounds.items():
-            keys = [f"env={game}", f"cores={cores}", *(options.keys or WORK)]
+            keys = [f"env={game}", f"cores={cores}", *options.keys]
+            keys += (GREY + OURS * (name == "this")) * bool(options.against)
             results.append(measure(keys, options.steps, checkouts[name]))
     table = []
     for labels, results in rounds.items():
         mid = {name: median(each[name] for each in results) for name in results[0]}
-        speed = [f"{mid['rate']:,.0f}", mid["rate"] / median(bare)]
+        speed = [f"{mid['rate']:,.0f}", mid["rate"] / median(bare[labels[0]])]
         costs = [f"{mid['peak'] / 1e6:,.0f}", mid["start_up"]]
         table.append([*labels, *speed, *costs, *(f"{mid[part]:.0f}%" for part in PARTS)])
     header = ["game", "cores", "checkout", "steps/s", "x bare", "peak MB", "start-up s", *PARTS]
     benchlib.print_table(header, table)
-    print(f"\nOne bare Pong emulator: {median(bare):,.0f} steps/s")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import psutil
 from ale_py import roms
 
 from agent.envs import catalog
+from agent.envs.atari import ROMS
 from agent.envs.spec import EnvSpec
 from agent.envs.vector import VectorEnv
 from agent.memory import Replay
@@ -26,12 +27,12 @@ from agent.memory import Replay
 Play = list[tuple[np.ndarray, ...]]  # the arguments of each `Replay.add`
 
 
-def bare_rate(seconds: float = 5) -> float:
-    """Agent steps a second of one bare Pong emulator. A unit is the time for 1,000,000."""
+def bare_rate(seconds: float = 5, game: str = "Pong") -> float:
+    """Agent steps a second of one bare emulator. A unit is Pong's time for 1,000,000."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     ale = ale_py.ALEInterface()
     ale.setFloat("repeat_action_probability", 0)
-    ale.loadROM(str(roms.get_rom_path("pong")))
+    ale.loadROM(str(roms.get_rom_path(ROMS[game])))
     actions, steps, start = ale.getMinimalActionSet(), 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
         for _ in range(4):

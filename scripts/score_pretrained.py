@@ -1,4 +1,4 @@
-"""Print the README's table: each shipped agent's score over whole games, with sticky actions."""
+"""Print the README's table: each shipped agent's score over whole episodes, with sticky actions."""
 
 import argparse
 
@@ -12,7 +12,7 @@ from agent.envs import scores
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", help="by default all")
-    parser.add_argument("--episodes", type=int, default=30)
+    parser.add_argument("--episodes", type=int, default=10)
     options = parser.parse_args()
     shipped = sorted(path.name for path in files.shipped("checkpoints/pretrained").iterdir())
     table = []
@@ -22,7 +22,15 @@ def main() -> None:
         figures = [f"{each:,.1f}" for each in (result.mean, *scores.reference_scores(game))]
         steps = f"{snapshots.find(name, 'checkpoint').step:,}"
         table.append([game, steps, *figures, f"{result.human_normalized:.0%}", result.met_limit])
-    header = ["agent", "steps", "score", "random", "human", "of human", "games at the frame limit"]
+    header = [
+        "agent",
+        "steps",
+        "score",
+        "random",
+        "human",
+        "of human",
+        "episodes at the frame limit",
+    ]
     benchlib.print_table(header, table)
 
 

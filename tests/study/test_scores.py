@@ -12,7 +12,7 @@ BRIEF = ("eval.every=1b", "eval.final_episodes=2")
 
 
 def test_a_stalling_episode_lasts_to_the_frame_limit(cli):
-    words = ("env=Tennis", *ATARI, "game.max_steps=27000", "actions=[[]]", "steps=0")
+    words = ("env=Breakout", *ATARI, "game.max_steps=27000", "actions=[[]]", "steps=0")
     cli("train", *words)
     result = cli("eval", "episodes=1")
     assert (result.out["met_limit"], result.out["cut"]) == (1, 0)

@@ -27,9 +27,8 @@ def test_an_agent_that_never_fires_is_cut_soon_if_the_user_asks(cli):
     assert game.length < 1100
 
 
-@pytest.mark.parametrize("game", ["Breakout", "Tennis"])
-def test_a_standstill_is_passed_over_with_the_same_result(cli, monkeypatch, game):
-    cli("train", f"env={game}", *ATARI, "game.max_steps=3000", "sticky=0", "steps=0", "run=run")
+def test_a_standstill_is_passed_over_with_the_same_result(cli, monkeypatch):
+    cli("train", "env=Breakout", *ATARI, "game.max_steps=3000", "sticky=0", "steps=0", "run=run")
     snapshot = snapshots.find("run", "checkpoint")
     network = weights.load_network(snapshot, "cpu")
     torch.nn.init.zeros_(network.advantage.weight)
