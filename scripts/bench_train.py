@@ -16,7 +16,7 @@ import benchlib
 from agent import config
 
 GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
-GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3"]
+GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3", "batch_size=64"]
 OURS = ["game.view=resized", f"network.trunk_layers=[{','.join(config.Network().trunk_layers)}]"]
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
 START_STEPS = 8000

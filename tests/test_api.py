@@ -1,5 +1,7 @@
 import importlib
 import random
+import re
+import shlex
 import signal
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -273,7 +275,19 @@ def test_the_pages_on_your_own_code_run(cli, monkeypatch, page):
         Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
     monkeypatch.syspath_prepend(Path.cwd())
     for command in "".join(doc_blocks(page, "sh")).splitlines():
-        words = command.split()[1:]
+        words = shlex.split(command)[1:]
         shorter = [*SMALL, "steps=320"] if words[0] == "train" else ["episodes=1"]
         result = cli(*words, *shorter).out
         assert result.get("updates") or result["scores"]
+
+
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/teaching.md"])
+def test_the_lessons_of_the_manual_run(cli, monkeypatch, page):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    briefer = {r"(steps=\d+)k": r"\g<1>0", r"updates=\d+": "updates=5", ",2,3": "", ",0.0001": ""}
+    commands = "".join(doc_blocks(page, "sh"))
+    for long, short in briefer.items():
+        commands = re.sub(long, short, commands)
+    for words in (shlex.split(command)[1:] for command in commands.splitlines()):
+        taught = ["imitation.updates=5"] * any("demonstrations" in word for word in words)
+        assert cli(*words, *["cores=1"] * (words[0] == "train"), *taught).out

@@ -163,6 +163,7 @@ def state(stored: State, manifest: State) -> State:
     if manifest["format_version"] < 3:
         trainer, envs = stored["trainer"], manifest["config"]["envs"]
         trainer |= {"carry": np.zeros((2, envs, 0), np.float32), "script": np.zeros(0, int)}
+        trainer["counters"]["events"] = 10**6  # it never searched
         trainer["learner"]["global_random"] = None
         trainer["learner"].setdefault("lr", [manifest["config"]["lr"]] * 2)
     if _has_old_motion(manifest):

@@ -10,6 +10,7 @@ from agent.learning.actor import Policy, stateless
 from agent.networks.q_network import QNetwork
 
 _LONGEST_HOLD = 100_000
+_EXPONENTS = {False: 2.0, True: 1.0}  # of the lengths' power law, by whether it searches
 
 
 def q_values(network: QNetwork, stacks: np.ndarray) -> np.ndarray:
@@ -57,19 +58,20 @@ class Explorer:
     def __init__(self, envs: int, hold: int, random: np.random.Generator) -> None:
         self.random = random
         self.held, self.left = np.zeros((2, envs), np.int64)
-        lengths = np.arange(1, min(hold, _LONGEST_HOLD) + 1)
-        chances = lengths**-2.0 / (lengths**-2.0).sum()
-        self._cumulative, self._mean_length = chances.cumsum()[:-1], float(chances @ lengths)
+        self._lengths = np.arange(1, min(hold, _LONGEST_HOLD) + 1)
+        weights = {searching: self._lengths**-power for searching, power in _EXPONENTS.items()}
+        self._chances = {searching: each / each.sum() for searching, each in weights.items()}
         self.holds = hold > 1
 
-    def choose(self, q: np.ndarray, epsilon: float) -> np.ndarray:
+    def choose(self, q: np.ndarray, epsilon: float, searching: bool) -> np.ndarray:
         if not self.holds:
             return epsilon_greedy(q, epsilon, self.random)
         # Fewer and longer excursions, so that epsilon stays the share of random steps.
-        chance = epsilon / (self._mean_length * (1 - epsilon) + epsilon)
+        chances = self._chances[searching]
+        chance = epsilon / (float(chances @ self._lengths) * (1 - epsilon) + epsilon)
         self.left[np.isneginf(q[np.arange(len(q)), self.held])] = 0
         starts = (self.left == 0) & (self.random.random(len(q)) < chance)
-        lengths = 1 + self._cumulative.searchsorted(self.random.random(len(q)))
+        lengths = 1 + chances.cumsum()[:-1].searchsorted(self.random.random(len(q)))
         self.held = np.where(starts, random_actions(q, self.random), self.held)
         self.left = np.where(starts, lengths, self.left)
         actions = np.where(self.left > 0, self.held, q.argmax(1))

@@ -22,6 +22,7 @@ from agent.memory import Replay
 from agent.training.schedules import Schedule
 
 _POLICY_STREAM = 2
+_ENOUGH_EVENTS = 5
 _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 4096, 8 << 20
 
 
@@ -40,6 +41,9 @@ class Counters:
     playing: bool = False
     learning_since: int | None = None
     updates_owed: float = 0.0
+    usual_reward: float | None = None
+    events: int = 0  # steps with another reward than the usual one, or that ended a return
+    searched_until: int = 0
 
 
 class Trainer:
@@ -113,9 +117,9 @@ class Trainer:
             return np.full(count, RESTART)
         epsilon = self.epsilon
         if epsilon < 1 or network.masked or network.carry_size:
-            return self._explorer.choose(self._actor.q_values(), epsilon)
+            return self._explorer.choose(self._actor.q_values(), epsilon, self.searching)
         if self._explorer.holds:
-            return self._explorer.choose(np.zeros((count, network.actions)), epsilon)
+            return self._explorer.choose(np.zeros((count, network.actions)), epsilon, self.searching)
         return self._explorer.random.integers(network.actions, size=count)
 
     def _earn_updates(self) -> None:
@@ -138,6 +142,8 @@ class Trainer:
         self._actor.see(step.frame, step.first, actions, step.reward, step.terminal, notes)
         self.learner.rewards.observe(step.reward)
         self.counters.playing = True
+        if self.searching and not step.first.all():
+            self._count_events(step.reward[~step.first], step.terminal[~step.first])
         ended = [
             {"score": float(step.score[env]), "length": int(step.length[env]), "emulator": env}
             for env in np.flatnonzero(step.over).tolist()
@@ -147,6 +153,18 @@ class Trainer:
         self.recent_scores.extend(episode["score"] for episode in ended)
         return ended
 
+    def _count_events(self, rewards: np.ndarray, terminals: np.ndarray) -> None:
+        counters = self.counters
+        if counters.usual_reward is None:
+            counters.usual_reward = float(rewards[0])
+        counters.events += int((terminals | (rewards != counters.usual_reward)).sum())
+        counters.searched_until = counters.step
+
+    @property
+    def searching(self) -> bool:
+        """While every step pays the same there is nothing to learn, so exploration goes on."""
+        return self._explorer.holds and self.counters.events < _ENOUGH_EVENTS
+
     @property
     def steps_learning(self) -> int:
         since = self.counters.learning_since
@@ -154,7 +172,7 @@ class Trainer:
 
     @property
     def epsilon(self) -> float:
-        return self._epsilon(self.steps_learning)
+        return self._epsilon(min(self.steps_learning, self.counters.step - self.counters.searched_until))
 
     @property
     def beta(self) -> float:

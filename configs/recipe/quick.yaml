@@ -6,7 +6,7 @@ envs: 16
 warmup: 4000
 lr: 1e-3
 schedule: {lr: {share: 0.2, steps: 1_000_000}}
-batch_size: 64
+batch_size: 32
 n_step: 3
 update_every: 16
 target_every: 50
@@ -33,6 +33,7 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   scale_rewards: true
   actor: ema
   sticky: 0
+  batch_size: 64
   game: {view: resized, width: 40, stack: 4}  # whole ratios of most screens, which resize fastest
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large

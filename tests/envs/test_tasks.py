@@ -99,6 +99,13 @@ def test_a_lambda_that_makes_the_only_instance_reaches_its_workers():
     assert agent.train(**keys, steps=50).episodes == 2
 
 
+def test_exploration_does_not_fade_while_every_step_pays_the_same(cli):
+    words = ("train", *CARTPOLE, "epsilon.steps=100", "steps=400")
+    for name, epsilon in (("Unpaid", 0.05), ("Year", 1)):  # an episode's end is an event too
+        cli(*words, task(name), f"run={name}")
+        assert lines(name, "progress")[-1]["epsilon"] == epsilon
+
+
 def test_a_long_episode_is_played_out(cli):
     cli("train", *CARTPOLE, task("Year"), "steps=0", "network.normalize=false")
     result = cli("eval", task("Year"), "episodes=1", "epsilon=1").out
