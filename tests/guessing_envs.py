@@ -207,6 +207,24 @@ class Lock(Guess):
         return self.time, float(right and self.time == 20), not right or self.time == 20, False, {}
 
 
+class Curriculum(gymnasium.Wrapper):
+    """It pays for new observations, and more in each episode."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.episodes, self.seen = 0, set()
+
+    def reset(self, **options):
+        self.episodes += 1
+        return self.env.reset(**options)
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        is_new = (place := observation.round(1).tobytes()) not in self.seen
+        self.seen.add(place)
+        return observation, reward + is_new * self.episodes, *rest
+
+
 class Sampling(Guess):
     def next_cue(self):
         return int(self.action_space.sample())

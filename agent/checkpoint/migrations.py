@@ -15,7 +15,7 @@ from agent.config.keys import Values
 from agent.core.state import State
 from agent.envs.atari import GAMES
 
-_OLD_PATIENCE = 1000
+_OLD_PATIENCE, _OLD_LIMIT = 1000, 27_000
 _RENAMED = {
     "average": "ema",
     "lr_decay.share": "schedule.lr.share",
@@ -67,9 +67,8 @@ def config_values(stored: Values, typed: Values) -> Values:
         }
     if values.get("env") not in GAMES:  # these were Atari's, whatever the environment
         values["game.skip"] = 1
-        values["game.max_steps"] = (
-            values.get("game.max_steps") if "game.max_steps" in typed else None
-        )
+        if values.get("game.max_steps", _OLD_LIMIT) == _OLD_LIMIT:
+            values["game.max_steps"] = None
     if "threads" not in typed:  # the computed default was stored like a choice
         values["threads"] = None
     return config.values(config.validate(config.Train, given(values)))

@@ -14,21 +14,28 @@ from agent.config.keys import Values
 from agent.core.errors import UserError
 from agent.envs import making, masks, names
 from agent.envs.layout import Framer
+from agent.envs.spec import EnvInfo
+from agent.envs.whole_episodes import as_number
 from agent.learning import policy
 from agent.learning.actor import Actor
 
 
 class _Skipping(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: making.GymnasiumEnv, frames: int) -> None:
+    def __init__(self, env: making.GymnasiumEnv, frames: int, info: EnvInfo) -> None:
         super().__init__(env)
-        self._frames = frames
+        self._frames, self._info = frames, info
 
     def step(self, action: Any) -> Any:
-        total = 0.0
+        total, layout, choices = 0.0, self._info.layout, self._info.choices
         for _ in range(self._frames):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            if terminated or truncated:
+            total += as_number(reward)
+            mask = (
+                masks.read(layout.mask_source, observation, info, self.env) if layout.mask else None
+            )
+            allowed = masks.allowed(choices, mask)
+            may = allowed is None or allowed[choices.values.index(np.asarray(action).tolist())]
+            if terminated or truncated or not may:
                 break
         return observation, total, terminated, truncated, info
 
@@ -87,7 +94,10 @@ class Player:
     def make_env(self, **keywords: Any) -> gymnasium.Env[Any, Any]:
         """An environment in which `act` sees just what training saw."""
         settings = self._settings
-        imported = {"env": settings.env} if settings.env.partition(":")[0] in sys.modules else {}
+        module, _, env_id = settings.env.rpartition(":")
+        registered = any(names.same_game(env_id, known) for known in gymnasium.registry)
+        is_ours = registered and module in sys.modules and not env_id.endswith(names.FACTORY)
+        imported = {"env": settings.env} if is_ours else {}
         typed = self._named["env"]
         named = self._named | {"env": typed and names.spelt_as(typed, settings.env)} | imported
         trust.require_named(self._folder, settings, trust.ENVIRONMENT, named)
@@ -98,7 +108,11 @@ class Player:
             spec = dataclasses.replace(spec, sticky=keywords.pop("repeat_action_probability"))
         env = making.wrap(making.make_bare(spec, **keywords), spec.wrappers)
         making.restore_statistics(env, spec)
-        env = _Skipping(env, spec.skip) if spec.skip > 1 and self._info.kind != "atari" else env
+        env = (
+            _Skipping(env, spec.skip, self._info)
+            if spec.skip > 1 and self._info.kind != "atari"
+            else env
+        )
         return _MaskInInfo(env) if self._info.layout.mask_source == masks.METHOD else env
 
     def _say_what_is_missing(self, mask: Any) -> None:

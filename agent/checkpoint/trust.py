@@ -24,14 +24,21 @@ _OUR_LIST = {key: "|".join(names) for key, names in BUILT_IN.items()} | {
 }
 
 
+def _names_something(value: object) -> bool:
+    """Whether any text in it could be a module or a path."""
+    if isinstance(value, dict):
+        return _names_something(list(value.values()))
+    if isinstance(value, list | tuple | set):
+        return any(map(_names_something, value))
+    return isinstance(value, str | bytes) and bool(re.search(r"[./\\:]", str(value)))
+
+
 def code_in(settings: config.Train, key: str) -> list[str]:
     """The names under `key` that are not on our list."""
     if key == "env" and (packages.package_of(settings.env) or consoles.is_console(settings.env)):
         # Some of these packages import or write whatever a keyword names.
-        names_something = re.search(
-            r"[a-zA-Z_]\w*\.[a-zA-Z_]|[/\\]|'record'", repr(settings.env_kwargs)
-        )
-        return [settings.env] if names_something else []
+        keywords = plugins.keywords(settings.env_kwargs)
+        return [settings.env] if keywords.get("record") or _names_something(keywords) else []
     value = config.values(settings)[key]
     names = value if isinstance(value, list) else [value or ""]
     return [name for name in names if not re.fullmatch(_OUR_LIST[key], name)]

@@ -1,5 +1,6 @@
 """Live objects to plain state and back, so that a user's parts are saved with no code of theirs."""
 
+import random
 import sys
 from collections import defaultdict, deque, namedtuple
 from typing import Any
@@ -24,6 +25,14 @@ def capture(value: Any, name: str) -> Any:
         return {"$generator": value.bit_generator.state}
     if _torch() and isinstance(value, _torch().Generator):
         return {"$torch_generator": value.get_state().numpy()}
+    if isinstance(value, random.Random):
+        return {"$random": capture(value.getstate(), name)}
+    if isinstance(value, np.random.RandomState):
+        return {"$random_state": capture(value.get_state(), name)}
+    if isinstance(value, bytes):
+        return {"$bytes": np.frombuffer(value, np.uint8)}
+    if isinstance(value, set):
+        return {"$set": [capture(each, name) for each in sorted(value, key=repr)]}
     if isinstance(value, dict):  # as pairs, since JSON's keys are text
         return {"$dict": [[capture(key, name), capture(each, name)] for key, each in value.items()]}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
@@ -57,6 +66,14 @@ def restore(live: Any, saved: Any, device: Any = "cpu") -> Any:
         live.bit_generator.state = content
     elif kind == "$torch_generator":
         live = (live or torch.Generator()).set_state(torch.from_numpy(content))
+    elif kind == "$random":
+        (live := live or random.Random()).setstate(restore(None, content))
+    elif kind == "$random_state":
+        (live := live or np.random.RandomState()).set_state(restore(None, content))
+    elif kind == "$bytes":
+        return content.tobytes()
+    elif kind == "$set":
+        return {restore(None, each, device) for each in content}
     elif kind == "$dict":
         pairs = [(restore(None, key, device), each) for key, each in content]
         held = live if isinstance(live, dict) else {}

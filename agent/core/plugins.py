@@ -36,7 +36,7 @@ def name_of(part: Any) -> str:
     name = f"{module}:{part.__qualname__}"
     if "<lambda>" in name:
         name += f"@{part.__code__.co_firstlineno}.{next(part.__code__.co_positions())[2]}"
-    if "<locals>" in name and (values := _captured_values(part)):
+    if "<" in name and (values := _captured_values(part)):
         name += f"@{zlib.crc32(repr(values).encode()):08x}"
     _handed_over[name] = part
     trust(name)
@@ -49,7 +49,10 @@ def _captured_values(part: Any) -> list[Any]:
     """What tells apart the classes or functions that one factory makes."""
     members = list(vars(part).values()) if isinstance(part, type) else [part]
     for member in filter(inspect.isfunction, list(members)):
-        members += inspect.getclosurevars(member).nonlocals.values()
+        used = inspect.getclosurevars(member)
+        members += used.nonlocals.values()
+        if member.__name__ == "<lambda>":  # which a loop may make once for each game
+            members += [*used.globals.values(), *(member.__defaults__ or ())]
     return [each for each in members if isinstance(each, int | float | str | tuple)]
 
 

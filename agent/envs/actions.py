@@ -30,11 +30,7 @@ class Choices:
 
     def allowed(self, mask: Any) -> np.ndarray | None:
         """Which choices a mask allows; None if it has no form that fits these actions."""
-        entries = (
-            np.concatenate([np.ravel(each) for each in mask])
-            if isinstance(mask, tuple)
-            else np.ravel(mask)
-        )
+        entries = flat(mask)
         places = np.reshape(self.values, (len(self.values), -1)) - self.starts
         if len(entries) == sum(self.counts):  # each entry's values in turn
             return (entries[places + np.cumsum([0, *self.counts[:-1]])] != 0).all(1)
@@ -51,6 +47,17 @@ def buttons_in(name: str) -> set[str]:
     return {b for w in words for b in ([w] if _JOYSTICK.sub("", w) else _JOYSTICK.findall(w))}
 
 
+def buttons_of(combination: Sequence[str]) -> set[str]:
+    return buttons_in("+".join(combination).upper() or NOOP)
+
+
+def flat(mask: Any) -> np.ndarray:
+    """A mask may have one part for each entry of the action."""
+    return (
+        np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple | list) else np.ravel(mask)
+    )
+
+
 def _listed(combination: Sequence[str]) -> str:
     return f"actions=[{','.join(combination)}]"
 
@@ -62,7 +69,7 @@ def pick(names: Sequence[str], wanted: Combinations, start: int = 0) -> list[int
     for combination in wanted:
         if len(combination) == 1 and combination[0] in numbers:
             places.append(numbers.index(combination[0]))
-        elif (buttons := buttons_in("+".join(combination).upper() or NOOP)) in held:
+        elif (buttons := buttons_of(combination)) in held:
             places.append(held.index(buttons))
         else:
             raise UserError(f"{_listed(combination)} is no action. Choose from {', '.join(names)}.")
@@ -109,8 +116,8 @@ def choose(env: Any, wanted: Combinations) -> tuple[list[str], Choices]:
             f"MultiBinary ones.{' Add env_kwargs.continuous=false for its own.' * switch}"
         )
     if isinstance(space, spaces.MultiBinary):
-        size, named = math.prod(space.shape), list(getattr(bare, "buttons", ()))
-        named = named if len(named) == size else [None] * size
+        size, named = math.prod(space.shape), getattr(bare, "buttons", ())
+        named = named if isinstance(named, list | tuple) and len(named) == size else [None] * size
         buttons = [
             name if isinstance(name, str) else f"button {at}" for at, name in enumerate(named)
         ]

@@ -53,12 +53,18 @@ class AtariGame:
         if spec.difficulty is not None:
             choices = ale.getAvailableDifficulties()
             ale.setDifficulty(_checked(spec.name, "difficulty", spec.difficulty, choices))
-        full = spec.full_action_space or any(
-            not word.isdigit() for each in spec.actions for word in each
+        minimal = ale.getMinimalActionSet()
+        usual = [actions.buttons_in(each.name) for each in minimal]
+        named = [each for each in spec.actions if not "".join(each).isdigit()]
+        self.needs_all = spec.full_action_space or any(
+            actions.buttons_of(each) not in usual for each in named
         )
-        self._actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
-        places = actions.pick([each.name for each in self._actions], spec.actions)
-        self._actions = [self._actions[at] for at in places]
+        known = ale.getLegalActionSet() if self.needs_all else minimal
+        places = actions.pick([each.name for each in known], spec.actions)
+        self._actions, self._choices = (
+            [known[at] for at in places],
+            actions.Choices(places, "", [len(known)], [0]),
+        )
         self._sides = ale.getScreenDims()
         self.screens = screens_for(ale, spec)
         self.renders: list[np.ndarray] | None = None
@@ -68,8 +74,7 @@ class AtariGame:
         screen = Part("screen", [*self._sides, 3], range=[0, 255], grey=True)
         names = [action.name for action in self._actions]
         layout = Layout([screen], left_out=["colour"])
-        choices = actions.Choices(list(range(len(names))), "", [len(names)], [0])
-        return EnvInfo(self._spec.name, "atari", names, layout, choices, screen_rate=60)
+        return EnvInfo(self._spec.name, "atari", names, layout, self._choices, screen_rate=60)
 
     def mark(self) -> State:
         state = self.ale.cloneState(include_rng=True).serialize()

@@ -38,8 +38,7 @@ class GymEnv:
                 env.action_space, gymnasium.spaces.MultiBinary
             )
             usual = consoles.combinations(env.get_wrapper_attr("buttons")) if has_pad else []
-            wanted = [] if self._is_atari else spec.actions or usual
-            self._names, self._choices = actions.choose(env, wanted)
+            self._names, self._choices = actions.choose(env, spec.actions or usual)
         except BaseException:
             bare.close()
             raise
@@ -112,7 +111,7 @@ class GymEnv:
         return self._wrapper_state.get()
 
     def rewind(self, mark: State) -> bool:
-        self._wrapper_state.set(mark)
+        self._wrapper_state.rewind(mark)
         return True
 
     def reset(self, seed: int) -> np.ndarray:

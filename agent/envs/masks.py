@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agent.envs.actions import Choices
+from agent.envs.actions import Choices, flat
 
 INFO, METHOD = "info.action_mask", "env.action_masks"
 # Gymnasium and PettingZoo; RLlib and PettingZoo; Tianshou; Stable-Baselines3's MaskablePPO.
@@ -16,7 +16,8 @@ def read(source: str, observation: Any, info: Any, env: Any = None) -> Any:
     """None if there is none. Away from its environment, a method's mask comes in `info`."""
     place, _, name = (INFO if source == METHOD and env is None else source).partition(".")
     if place == "env":
-        return env.get_wrapper_attr(name)() if env.has_wrapper_attr(name) else None
+        found = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+        return found() if callable(found) else found
     holder = info if place == "info" else observation
     return holder.get(name) if isinstance(holder, Mapping) else None
 
@@ -25,8 +26,9 @@ def find(env: Any, choices: Choices, observation: Any, info: Any) -> str | None:
     for source in _SOURCES:
         if (mask := read(source, observation, info, env)) is None:
             continue
-        entries = np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple) else mask
-        if source == INFO or (np.isin(entries, (0, 1)).all() and choices.allowed(mask) is not None):
+        if source == INFO or (
+            np.isin(flat(mask), (0, 1)).all() and choices.allowed(mask) is not None
+        ):
             return source
     return None
 
@@ -35,5 +37,5 @@ def allowed(choices: Choices, mask: Any) -> np.ndarray | None:
     if mask is None:
         return None
     if (found := choices.allowed(mask)) is None:
-        raise ValueError(f"action_mask has {np.size(mask)} entries, not {sum(choices.counts)}")
+        raise ValueError(f"action_mask has {len(flat(mask))} entries, not {sum(choices.counts)}")
     return found

@@ -4,6 +4,7 @@ import re
 
 from agent.core import plugins
 from agent.envs import packages
+from agent.envs.atari import ROMS
 
 FACTORY = plugins.CALL  # ends the name of a class or function that makes the environment
 
@@ -15,6 +16,8 @@ def same_game(one: str, other: str) -> bool:
     """
     if "<" in one + other and (one.endswith(FACTORY) or other.endswith(FACTORY)):
         return True
+    if one in ROMS or other in ROMS:
+        return one == other
     (*ours, name), (*theirs, other_name) = spelling(one), spelling(other)
     return name == other_name and all(
         a == b or not (a and b) for a, b in zip(ours, theirs, strict=True)

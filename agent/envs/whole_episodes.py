@@ -1,6 +1,7 @@
 """An environment's own episodes and scores, whatever wrappers make of them."""
 
 import inspect
+from itertools import takewhile
 from typing import Any
 
 import gymnasium
@@ -53,9 +54,13 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = result
         reward = as_number(reward)
         self.score, self.ended = self.score + reward, bool(terminated or truncated)
-        self.lost_life |= info.get("lives", 0) < self.latest[1].get("lives", 0)
+        self.lost_life |= _lives(info) < _lives(self.latest[1])
         self.latest = observation, info
         return observation, reward, terminated, truncated, info
+
+
+def _lives(info: dict[str, Any]) -> int:
+    return int(lives) if isinstance(lives := info.get("lives"), int | np.integer) else 0
 
 
 def as_number(reward: Any) -> float:
@@ -73,9 +78,13 @@ class WholeEpisodes:
         self._tap = _Tap(layers[depth], spec.name)
         if depth:
             layers[depth - 1].env = self._tap
-        self._bare = bare if depth else self._tap
-        self.env = making.wrap(self._bare, spec.wrappers)
-        kinds = map(type, making.layers(self.env)[: -len(layers[depth:]) - 1])
+        self.env = making.wrap(bare if depth else self._tap, spec.wrappers)
+        self._wrappers = making.layers(self.env)[: -len(layers[depth:]) - 1]
+        self._core = [
+            self._tap,
+            *takewhile(lambda each: type(each) in _PLAIN, self._wrappers[::-1]),
+        ][-1]
+        kinds = map(type, self._wrappers)
         self._may_split = any(
             kind is wrappers.AtariPreprocessing or not kind.__module__.startswith("gymnasium.")
             for kind in kinds
@@ -87,16 +96,16 @@ class WholeEpisodes:
 
     @property
     def lives(self) -> int:
-        return int(self._tap.latest[1].get("lives", 0))
+        return _lives(self._tap.latest[1])
 
     def reset(self, seed: int) -> tuple[Any, Any]:
-        resets = self._tap.resets
-        keeps_going = self.go_on(False) is not None if resets else self._may_split
-        if keeps_going:  # a wrapper may think that it is in mid-game, and then not pass a reset on
-            self._bare.reset(seed=seed)
-        first = self.env.reset(seed=seed)
+        # A wrapper may think that it is in mid-game, and then not pass the reset on.
+        if self._may_split and not self._tap.resets:
+            self._core.reset(seed=seed)
+        resets, first = self._tap.resets, self.env.reset(seed=seed)
         if self._tap.resets == resets:
-            raise ValueError("a wrapper's reset does not reset the environment")
+            self._core.reset(seed=seed)
+            first = self.env.reset(seed=seed)
         return first
 
     def step(self, action: Any) -> Any:
@@ -105,12 +114,17 @@ class WholeEpisodes:
 
     def go_on(self, terminated: bool) -> tuple[Any, Any] | None:
         """After a wrapper has ended an episode: how the game goes on, or None if it is over."""
-        if self._tap.ended or not self._may_split:
+        timers = (each for each in self._wrappers if type(each) is wrappers.TimeLimit)
+        timed_out = any(each._elapsed_steps >= each._max_episode_steps for each in timers)
+        if self._tap.ended or timed_out or not self._may_split:
             return None
+        before = [dict(vars(each)) for each in self._wrappers]
         self._tap.only_asking, self._tap.lost_life = True, self._tap.lost_life and terminated
         try:
             return self.env.reset()
         except _RealResetError:
+            for wrapper, attributes in zip(self._wrappers, before, strict=True):
+                vars(wrapper).update(attributes)  # as if it had not been asked
             return None
         finally:
             self._tap.only_asking = False

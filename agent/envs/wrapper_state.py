@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def _is_text(saved: Any) -> bool:
     """Text might name a file, which a received agent must not choose."""
     if isinstance(saved, dict) and "$dict" in saved:
         return any(_is_text(value) for _, value in saved["$dict"])
-    if isinstance(saved, dict) and "$generator" in saved:
+    if isinstance(saved, dict) and saved.keys() & {"$generator", "$random_state"}:
         return False
     if isinstance(saved, dict | list):
         return any(map(_is_text, saved.values() if isinstance(saved, dict) else saved))
@@ -80,8 +81,13 @@ class WrapperState:
         for path, holder in self._holders():
             for key, saved in state.items():
                 place, _, name = key.rpartition(".")
-                if place == path and not (name.startswith("__") or _is_text(saved)):
+                is_path = isinstance(vars(holder).get(name), str | os.PathLike)
+                if place == path and not (name.startswith("__") or _is_text(saved) or is_path):
                     vars(holder)[name] = persistence.restore(vars(holder).get(name), saved)
+
+    def rewind(self, state: State) -> None:
+        fresh = {name: read_state(io.BytesIO(saved))[""] for name, saved in self._fresh.items()}
+        self.set(fresh | state)
 
     def freeze(self) -> None:
         for wrapper in self._wrappers.values():

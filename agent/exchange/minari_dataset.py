@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -19,6 +20,7 @@ from agent.exchange.experience import Experience, Header, MemorySource
 
 PREFIX = "minari:"
 _OURS, VERSION = "agent", 1  # our key in a dataset's metadata
+_ONLOOKERS = ("RecordEpisodeStatistics", "DataCollector", "RecordVideo", "Monitor")
 _NO_RULES = ("render_mode", "max_episode_steps")
 
 
@@ -30,6 +32,17 @@ def _library() -> Any:
             'Minari needs an extra: pip install ".[minari]", or scripts/setup minari'
         ) from None
     return minari
+
+
+def _place(text: str) -> Path:
+    minari, name = _library(), text.removeprefix(PREFIX)
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(name)
+    except (ValueError, TypeError):
+        name = "/"
+    if files.leaves_its_folder(name):
+        raise UserError(f"{text}: a Minari id looks like minari:cartpole/mine-v0.")
+    return Path(minari.storage.get_dataset_path(name))
 
 
 def _episodes(experience: Experience) -> Iterator[np.ndarray]:
@@ -58,11 +71,7 @@ def _buffer(rows: np.ndarray) -> Any:
 
 def export(experience: Experience, text: str, overwrite: bool) -> int:
     minari, name, header = _library(), text.removeprefix(PREFIX), experience.header
-    try:
-        minari.dataset.minari_dataset.parse_dataset_id(name)
-    except (ValueError, TypeError):
-        raise UserError(f"to={text}: a Minari id looks like cartpole/mine-v0.") from None
-    place = minari.storage.get_dataset_path(name)
+    place = _place(text)
     if place.exists() and not overwrite:
         raise UserError(f"{text} exists. Choose another name, or add overwrite=true.")
     blank, rows = header.blank, 0
@@ -94,6 +103,11 @@ class Dataset:
     def __init__(self, text: str) -> None:
         self.name, self.gaps, self.left_out = text, 0, 0
         try:
+            stored = json.loads((_place(text) / "data/metadata.json").read_bytes())
+            if not (stored.get("observation_space") and stored.get("action_space")):
+                raise UserError(
+                    f"{text} names no spaces, so Minari would run its code to find them."
+                )
             self._dataset = dataset = _library().load_dataset(text.removeprefix(PREFIX))
             ours = json.loads(dataset.storage.metadata.get(_OURS, "null"))
         except FileNotFoundError:
@@ -141,6 +155,9 @@ class DatasetSource(Dataset):
         if theirs and ours.name in ROMS:
             differences.insert(0, ("game", catalog.canonical_name(theirs.id), ours.name))
             differences.append(("frame skip", theirs.kwargs.get("frameskip", 4), ours.skip))
+            differences += [
+                (key, theirs.kwargs.get(key), getattr(ours, key)) for key in ("mode", "difficulty")
+            ]
         elif theirs:
             same = names.same_game(theirs.id, ours.name)
             differences.insert(0, ("game", ours.name if same else theirs.id, ours.name))
@@ -155,6 +172,13 @@ class DatasetSource(Dataset):
                 if key not in _NO_RULES
             ]
             differences.append(("frame skip", 1, ours.skip))
+        wrapped = (
+            [each.name for each in theirs.additional_wrappers if each.name not in _ONLOOKERS]
+            if theirs
+            else []
+        )
+        wanted_wrappers = [text.partition("(")[0].rpartition(":")[2] for text in ours.wrappers]
+        differences.append(("list of wrappers", wrapped, wanted_wrappers))
         for what, found, wanted in differences:
             if found != wanted:
                 raise UserError(

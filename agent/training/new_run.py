@@ -36,7 +36,7 @@ def plan_new_run(asked: Asked) -> Plan:
     layers = Layers(
         [
             Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind)),
-            Layer("the environment", _for_environment(info, recipe, chosen)),
+            Layer("the environment", _for_environment(info, recipe, first, chosen)),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
             *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
             Layer("init", inherited),
@@ -84,11 +84,13 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
     return implied
 
 
-def _for_environment(info: EnvInfo, recipe: str, chosen: Layers) -> Values:
+def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: Layers) -> Values:
     values: Values = {}
     if info.kind not in ("atari", "console"):
         values |= composition.OUTSIDE_ATARI
-        wanted = (chosen.get("game.max_steps") or 0) * (chosen.get("game.skip") or 1)
+        skip = asked.game.skip if "game.skip" in chosen.chosen else 1
+        is_plain = chosen.get("game.max_steps") and "${" not in str(chosen.get("game.max_steps"))
+        wanted = (asked.game.max_steps or 0) * skip * bool(is_plain)
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
     elif not info.takes_view:

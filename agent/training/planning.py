@@ -67,7 +67,7 @@ def recipe_layer(overrides: Values) -> tuple[str | None, Layer]:
     if not migrations.is_run_config(tree := read_yaml(path)):
         base, values = composition.read_recipe(path, tree, config_dir)
         return base, Layer(str(path), values, chosen=True, interpolates=True)
-    values = migrations.config_values(tree, tree)
+    values = migrations.config_values(tree, config.flatten(tree))
     values = {key: value for key, value in values.items() if key not in _WHEREABOUTS}
     trust.require_named(
         path, config.validate(config.Train, values | overrides), trust.ALL, overrides

@@ -119,7 +119,9 @@ class Trainer:
         if epsilon < 1 or network.masked or network.carry_size:
             return self._explorer.choose(self._actor.q_values(), epsilon, self.searching)
         if self._explorer.holds:
-            return self._explorer.choose(np.zeros((count, network.actions)), epsilon, self.searching)
+            return self._explorer.choose(
+                np.zeros((count, network.actions)), epsilon, self.searching
+            )
         return self._explorer.random.integers(network.actions, size=count)
 
     def _earn_updates(self) -> None:
@@ -172,7 +174,9 @@ class Trainer:
 
     @property
     def epsilon(self) -> float:
-        return self._epsilon(min(self.steps_learning, self.counters.step - self.counters.searched_until))
+        return self._epsilon(
+            min(self.steps_learning, self.counters.step - self.counters.searched_until)
+        )
 
     @property
     def beta(self) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import agent
 from agent.core import files
 from helpers import CARTPOLE, posix_only, snapshots
 
@@ -30,6 +31,8 @@ def run(cartpole_run):
         {"wrappers": ["gift.hook:Wrapper"]},
         {"wrappers": ["gymnasium.wrappers:RecordVideo(video_folder='gift')"]},
         {"env": "gift.hook:CartPole-v1"},
+        {"env": "os:mkdir()", "env_kwargs.path": "made"},
+        {"env": "highway-v0", "env_kwargs.config": "{0:0,'other_vehicles_type':'gift' '.Hook'}"},
         {"network.trunk": "gift.hook"},
         {"network.trunk": "motion", "network.trunk_layers": ["gift.hook:Layer"]},
         {"loss.kind": "gift.hook"},
@@ -47,6 +50,8 @@ def test_nothing_is_imported_that_the_user_did_not_name(refused, run, keys):
         "reel to=a.mp4 checkpoint=run",
     ):
         assert "needs the code" in refused(*words.split())
+    with pytest.raises(agent.UserError, match="needs the code"):
+        agent.load("run").make_env()
     assert "gift" not in sys.modules
 
 

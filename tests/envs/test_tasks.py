@@ -86,6 +86,14 @@ def test_what_cannot_be_played_is_named_with_its_remedy(refused, words, cause):
     assert not list(Path().iterdir())
 
 
+def test_chosen_atari_actions_keep_the_stock_environments_numbers(cli):
+    cli("train", "env=Pong", *ATARI, "actions=[[RIGHT],[LEFT]]", "steps=0", "run=run")
+    player = agent.load("run")
+    env = player.make_env()
+    assert env.get_action_meanings()[player.act(env.reset(seed=0)[0])] in ("RIGHT", "LEFT")
+    assert env.action_space.n == 6
+
+
 def test_one_instance_a_process_trains_evaluates_records_and_resumes(cli):
     words = (*CARTPOLE, task("OnlyOne"), "envs=2", "eval.every=1b", "eval.final_episodes=2")
     cli("train", *words, "steps=150", "run=run")

@@ -1,7 +1,7 @@
 import pytest
 
 import agent
-from helpers import ATARI
+from helpers import ATARI, KEYS, assert_same_run
 
 STEADY = {"env": "guessing_envs:Steady-v0"}
 
@@ -36,3 +36,12 @@ def test_an_atari_episode_depends_on_its_seed_alone(cli):
         return b"".join(env.step(step % 7)[0].tobytes() for step in range(60))
 
     assert play() == play()
+
+
+@pytest.mark.parametrize("limit", [15, 200], ids=["after time limits", "in the first episode"])
+def test_what_wrappers_remember_is_resumed(limit):
+    wrappers = ["gymnasium.wrappers:NormalizeObservation", "guessing_envs:Curriculum"]
+    keys = KEYS | {"env": "MountainCar-v0", "envs": 2, "wrappers": wrappers, "warmup": 300}
+    keys |= {"env_kwargs": {"max_episode_steps": limit}}
+    agent.train(resume=agent.train(**keys, steps=80, run="halves"), steps=410)
+    assert_same_run("halves", agent.train(**keys, steps=410))

@@ -102,3 +102,6 @@ def test_someone_elses_dataset_is_read_if_its_rules_are_ours(cli, refused):
     assert "another game" in refused(*words, "env=CliffWalking-v1")
     cli(*words, "env_kwargs.is_slippery=false", "run=run")
     assert [np.frombuffer(row[-1], np.float32).argmax() for row in transitions("run")] == [1, 5]
+    path = Path("minari/lake-v0/data/metadata.json")
+    path.write_text(path.read_text().replace('"action_space"', '"hidden"'))
+    assert "would run its code" in refused(*words)
