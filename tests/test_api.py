@@ -283,7 +283,7 @@ def test_the_pages_on_your_own_code_run(cli, monkeypatch, page):
 
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/teaching.md"])
 def test_the_lessons_of_the_manual_run(cli, monkeypatch, page):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     briefer = {r"(steps=\d+)k": r"\g<1>0", r"updates=\d+": "updates=5", ",2,3": "", ",0.0001": ""}
     commands = "".join(doc_blocks(page, "sh"))
     for long, short in briefer.items():

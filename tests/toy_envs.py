@@ -53,6 +53,11 @@ class Toy(gymnasium.Env):
         return np.random.uniform(-1, 1, 3) if self._is_global else self.observation_space.sample()
 
 
+def dawdle(record):
+    """A callback that keeps a run short while a test waits for something else."""
+    time.sleep(0.05)
+
+
 class Diary:
     """A callback."""
 

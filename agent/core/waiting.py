@@ -16,7 +16,7 @@ _QUIET_SECONDS, _BAR_SECONDS, LINE_SECONDS = 3, 0.5, 10
 
 def shows_bars() -> bool:
     """In a terminal and in a notebook. A log file gets plain lines."""
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
 
 
 @contextmanager

@@ -115,7 +115,7 @@ class WholeEpisodes:
     def go_on(self, terminated: bool) -> tuple[Any, Any] | None:
         """After a wrapper has ended an episode: how the game goes on, or None if it is over."""
         timers = (each for each in self._wrappers if type(each) is wrappers.TimeLimit)
-        timed_out = any(each._elapsed_steps >= each._max_episode_steps for each in timers)
+        timed_out = any((each._elapsed_steps or 0) >= each._max_episode_steps for each in timers)
         if self._tap.ended or timed_out or not self._may_split:
             return None
         before = [dict(vars(each)) for each in self._wrappers]

@@ -44,7 +44,8 @@ class Diagnosis:
         )
 
     def unrewarded(self, rewarded: bool, step: int, ended: bool) -> str | None:
-        due = self._settings.warmup + 1 if ended else 2 * _FAIR_TRIAL * self._usual_steps
+        may_be_unpaid = ended and self._info.kind not in ("atari", "console")  # games all pay
+        due = self._settings.warmup + 1 if may_be_unpaid else 2 * _FAIR_TRIAL * self._usual_steps
         if rewarded or step < due:
             return None
         return (

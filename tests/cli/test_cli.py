@@ -123,7 +123,7 @@ def test_a_run_is_never_overwritten(cli, refused):
 def test_frames_are_compressed_when_raw_would_be_tight(cli, refused, monkeypatch):
     words = ("train", "env=Pong", *ATARI, "memory.capacity=1000", "steps=0")
     assert "raw frames" in cli(*words).err
-    monkeypatch.setattr(machine, "usable_ram", lambda: 10**6)
+    monkeypatch.setattr(machine, "usable_ram", lambda: 3 * 10**6)
     assert "compressed frames" in cli(*words).err
     assert "5.37 MB of RAM" in refused(*words, "memory.frames=raw")
 

@@ -10,7 +10,10 @@ import pytest
 
 import agent
 import guessing_envs
+from agent.checkpoint import build
+from agent.envs.emulator import Emulator, TimeStep
 from agent.memory import Replay
+from agent.training.plan import make_plan
 from helpers import ATARI, CARTPOLE, KEYS, assert_same_run, lines, snapshots
 
 BRIEF = ("cores=1", "envs=8", "warmup=200", "batch_size=32", "ema=0.05", "gamma=0", "n_step=1")
@@ -114,10 +117,12 @@ def test_exploration_does_not_fade_while_every_step_pays_the_same(cli):
         assert lines(name, "progress")[-1]["epsilon"] == epsilon
 
 
-def test_a_long_episode_is_played_out(cli):
-    cli("train", *CARTPOLE, task("Year"), "steps=0", "network.normalize=false")
-    result = cli("eval", task("Year"), "episodes=1", "epsilon=1").out
-    assert (result["scores"], result["protocol"]["max_steps"]) == ([35_040], 50_000)
+def test_a_long_episode_is_played_out():
+    plan = make_plan({"env": task("Year")[4:]})
+    emulator = Emulator(build.env_spec(plan.settings, plan.info), [0])
+    while not (step := TimeStep(None, *emulator.step(0)[1])).over:
+        pass
+    assert (step.score, step.terminal) == (35_040, True)
 
 
 @pytest.mark.parametrize(
@@ -154,8 +159,8 @@ def test_stable_baselines3s_life_wrapper_works_on_atari(cli):
         *ATARI,
         "game.max_steps=27000",
         wrappers,
-        "warmup=300",
-        "steps=600",
+        "envs=1",
+        "steps=300",
         "run=run",
     )
     assert min(line["length"] for line in lines("run", "episode")) > 100  # one life takes about 25

@@ -86,7 +86,15 @@ def test_watching_does_not_change_the_scores(cli, display, cartpole_run):
 
 
 def test_closing_a_trainings_window_leaves_the_run_going_and_unchanged(cli, display):
-    process = start("train", *CARTPOLE, "steps=1b", "watch=true", "run=run", "json=true")
+    process = start(
+        "train",
+        *CARTPOLE,
+        "steps=1b",
+        "callbacks=[toy_envs:dawdle]",
+        "watch=true",
+        "run=run",
+        "json=true",
+    )
     try:
         focused_window(process)
         xdotool("key", "q")

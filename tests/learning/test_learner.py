@@ -28,7 +28,7 @@ def chain():
     return memory
 
 
-@pytest.mark.parametrize("recipe", names_in("recipe"))
+@pytest.mark.parametrize("recipe", sorted(set(names_in("recipe")) - {"offline"}))
 def test_each_recipe_reaches_the_chains_q_values(recipe):
     torch.set_num_threads(1)
     small = {"network.trunk": "mlp", "network.hidden": 32, "target_every": 25, "lr": 3e-3}

@@ -30,7 +30,7 @@ def test_games_that_the_user_cut_are_counted_and_never_best(cli):
 
 
 def test_runs_that_ended_by_minutes_are_reported_with_only_what_applied(cli):
-    cli("train", "-m", *CARTPOLE, *BRIEF, "seed=1,2", "minutes=0.1", "run=study")
+    cli("train", "-m", *CARTPOLE, *BRIEF, "seed=1,2", "minutes=0.02", "run=study")
     report = cli("report", "runs=study").out
     assert report["games"]["CartPole-v1"]["runs"] == 2
     assert report["configurations"][0]["protocol"] == {

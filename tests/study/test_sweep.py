@@ -18,7 +18,7 @@ def statuses(outcome):
 @posix_only
 def test_a_stopped_parallel_sweep_goes_on_and_equals_runs_alone(cli):
     words = (*SWEEP, "seed=1,2", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
-    process = start(*words, "steps=10M", "snapshot.every=400")
+    process = start(*words, "steps=10M", "snapshot.every=200", "callbacks=[toy_envs:dawdle]")
     wait_until(lambda: len({path.parent for path in Path("study").glob("*/step-*")}) == 2, process)
     process.send_signal(signal.SIGTERM)
     out, err = process.communicate(timeout=60)

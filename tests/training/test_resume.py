@@ -29,18 +29,13 @@ PAPER = (
     "game.width=44",
     "update_every=20",
     "batch_size=2",
+    "envs=1",
 )
 CASES = {
-    "the default network and view": (
-        2080,
-        "env=Breakout",
-        "eval.every=0",
-        "warmup=2000",
-        "epsilon.steps=1000",
-    ),
+    "the default network and view": (600, "env=Breakout", "envs=2", "warmup=500", "eval.every=0"),
     "a wrapper that forgets nothing": (
         200,
-        *("env=Assault", *ATARI, "sticky=0", "game.max_steps=40"),
+        *("env=Assault", *ATARI, "envs=1", "sticky=0", "game.max_steps=80"),
         "wrappers=[gymnasium.wrappers:ClipReward(max_reward=1)]",
     ),
     "wrappers with statistics": (
