@@ -8,6 +8,8 @@ from agent.envs.layout import LUMA, shrink
 from agent.envs.spec import EnvSpec
 from agent.envs.view.data import KEYS, View, coarse
 
+_NO_COLOUR = 255  # ALE's indices are even
+
 
 class Grey:
     """As in the DQN papers. Pooling shows sprites that are drawn only on every other frame."""
@@ -33,20 +35,6 @@ class Grey:
         return shrink(self._last, self._spec.height, self._spec.width)
 
 
-class Palette:
-    """ALE gives one byte a pixel but no palette, so each colour is learned when it first shows."""
-
-    def __init__(self, ale: ale_py.ALEInterface) -> None:
-        self._ale, self._unknown = ale, np.ones(KEYS, np.uint8)
-        self.colours = np.zeros(KEYS, np.int64)  # coarse
-
-    def screen(self) -> np.ndarray:
-        indices = self._ale.getScreen()
-        if cv2.countNonZero(cv2.LUT(indices, self._unknown)):
-            self.colours[indices], self._unknown[indices] = coarse(self._ale.getScreenRGB()), 0
-        return indices
-
-
 def _pooled_keys(view: View, pools_all: bool) -> np.ndarray:
     keys = np.arange(KEYS, dtype=np.uint8)
     return keys * (pools_all | np.isin(keys, view.hidden))
@@ -56,7 +44,9 @@ class Viewed:
     def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
         from agent.envs.view import lens  # numba is slow to import
 
-        self._view, self._lens, self._palette = view, lens.Lens(view), Palette(ale)
+        self._ale, self._view, self._lens, self._follow = ale, view, lens.Lens(view), lens.follow
+        self._table = np.full(KEYS, -1, np.int16)  # from ALE's index of a colour to its key
+        self._indices, self._shown = np.full((2, *ale.getScreenDims()), _NO_COLOUR, np.uint8)
         self._pooled = _pooled_keys(view, pools_all)
         self._pools = bool(self._pooled.any())
         self._earlier: np.ndarray | None = None
@@ -74,7 +64,10 @@ class Viewed:
         return self._lens.frame(keys if earlier is None else cv2.max(keys, earlier))  # the rarer
 
     def _keys(self) -> np.ndarray:
-        return cv2.LUT(self._palette.screen(), self._view.keys[self._palette.colours])
+        indices = self._ale.getScreen()
+        while not self._follow(indices, self._indices, self._table, self._shown):
+            self._table[indices] = self._view.keys[coarse(self._ale.getScreenRGB())]
+        return self._shown
 
 
 def screens_for(ale: ale_py.ALEInterface, spec: EnvSpec) -> Grey | Viewed:

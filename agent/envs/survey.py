@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import cast
 
+import ale_py
+import cv2
 import numpy as np
 
 from agent.envs import catalog
 from agent.envs.atari import ROMS, AtariGame
-from agent.envs.atari_screens import Grey, Palette
+from agent.envs.atari_screens import Grey
 from agent.envs.emulator import RESTART, Emulator
 from agent.envs.gym import GymEnv
 from agent.envs.spec import EnvSpec
@@ -31,12 +33,26 @@ def actions(seed: int, choices: int, steps: int) -> np.ndarray:
     return drawn[:, 0].repeat(2 + drawn[:, 1])[:steps]
 
 
+class _Palette:
+    """ALE gives one byte a pixel but no palette, so each colour is learned when it first shows."""
+
+    def __init__(self, ale: ale_py.ALEInterface) -> None:
+        self._ale, self._unknown = ale, np.ones(KEYS, np.uint8)
+        self.colours = np.zeros(KEYS, np.int64)  # coarse
+
+    def screen(self) -> np.ndarray:
+        indices = self._ale.getScreen()
+        if cv2.countNonZero(cv2.LUT(indices, self._unknown)):
+            self.colours[indices], self._unknown[indices] = coarse(self._ale.getScreenRGB()), 0
+        return indices
+
+
 class _Recorder(Grey):
     """Keeps the emulator's last two screens of each step, in place of making a frame."""
 
     def __init__(self, game: AtariGame, spec: EnvSpec, steps: int) -> None:
         super().__init__(game.ale, spec)
-        self.palette, self.step = Palette(game.ale), 0
+        self.palette, self.step = _Palette(game.ale), 0
         self.earlier, self.last = np.empty((2, steps, *game.ale.getScreenDims()), np.uint8)
 
     def keep_earlier(self) -> None:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from agent.envs import survey
 from agent.envs.atari import AtariGame
+from agent.envs.atari_screens import Viewed
 from agent.envs.view.data import KEYS, coarse
 from agent.envs.view.lens import Lens
 from helpers import probed
@@ -57,3 +58,11 @@ def test_each_cell_is_the_weighted_mean_of_its_pixels(breakout, seed):
             frame[:, row, column].tolist()
             == (cell[:, 3] @ cell[:, :3] // cell[:, 3].sum()).tolist()
         )
+
+
+def test_frames_that_skip_what_has_not_changed_equal_those_of_whole_screens(breakout):
+    game = AtariGame(probed("Breakout"), 0)
+    game.screens, lens = Viewed(game.ale, breakout, pools_all=False), Lens(breakout)
+    assert (game.reset(0) == lens.frame_of_rgb(game.ale.getScreenRGB())).all()
+    for action in survey.actions(1, 4, 150).tolist():
+        assert (game.step(action)[0] == lens.frame_of_rgb(game.ale.getScreenRGB())).all()

@@ -5,6 +5,7 @@ import math
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,19 @@ class Locator:
     follows: list[bool]  # whether the view moves with the player: down, and across
 
 
+class Scenery(NamedTuple):
+    """A screen with nothing but scenery on it, summed once. Frames add only what differs from it.
+
+    Two sums share each 64-bit number: the first two levels, and the third with the weight less 1.
+    """
+
+    keys: np.ndarray
+    sums: np.ndarray  # (row, column, 2), of all that is above and to the left
+    of_pixel: np.ndarray  # (row, column, 2)
+    of_code: np.ndarray  # (code, 2)
+    steady: np.ndarray  # as `View.scenery`
+
+
 @dataclass(frozen=True)
 class View:
     screen: list[int]  # its height and width
@@ -77,6 +91,15 @@ class View:
     def scenery(self) -> np.ndarray:
         """The key that each pixel had for most of the survey, or else the last key."""
         return _unpack(self.packed_scenery, *self.screen)
+
+    @cached_property
+    def summed_scenery(self) -> Scenery:
+        red, green, blue, weight = self.codes.astype(np.int64).T
+        pairs = [weight * (red + (green << 32)), weight * blue + (weight - 1 << 32)]
+        of_code, keys = np.stack(pairs, 1), self.scenery * (self.scenery != KEYS - 1)
+        of_pixel = of_code[keys + KEYS * (keys == self.scenery)]
+        sums = np.pad(of_pixel.cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)])
+        return Scenery(keys, sums, of_pixel, of_code, self.scenery)
 
     @cached_property
     def background(self) -> np.ndarray:

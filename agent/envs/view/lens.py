@@ -5,10 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from agent.core.jit import vectorized
-from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, View
+from agent.core.jit import inlined, vectorized
+from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, Scenery, View
 
 _TALL, _WIDE = BOX
+_RUN = 8  # pixels that are passed over at once if none has changed
+
+
+@inlined
+def _differ(one: np.ndarray, other: np.ndarray, start: int, count: int) -> bool:
+    found = np.uint8(0)
+    for at in range(count):
+        found |= one[np.uint64(start + at)] ^ other[np.uint64(start + at)]
+    return bool(found)
+
+
+@vectorized
+def follow(indices: np.ndarray, before: np.ndarray, table: np.ndarray, keys: np.ndarray) -> bool:
+    """Bring `keys` and `before` up to date with a screen. False if `table` lacks an index: -1."""
+    for y in range(len(indices)):
+        if _differ(indices[y], before[y], 0, indices.shape[1]):
+            for x in range(indices.shape[1]):
+                key = table[indices[y, x]]
+                if key < 0:
+                    return False
+                keys[y, x], before[y, x] = key, indices[y, x]
+    return True
+
+
+@vectorized
+def _is_all(keys: np.ndarray, key: np.uint8) -> bool:
+    for y in range(len(keys)):  # noqa: SIM110, since numba has no generators
+        if (keys[y] != key).any():
+            return False
+    return True
 
 
 @vectorized
@@ -29,10 +59,8 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
     for row in range(height):
         weights, running = evidence[2 * row // BAND], np.int32(0)
         for y in (2 * row, 2 * row + 1):
-            shown, still, differs = keys[y], background[y], np.uint8(0)
-            for x in range(2 * width):
-                differs |= shown[x] ^ still[x]
-            for x in range(2 * width if differs else 0):
+            shown, still = keys[y], background[y]
+            for x in range(2 * width if _differ(shown, still, 0, 2 * width) else 0):
                 sums[row + 1, np.uint64(x // 2 + 1)] += weights[shown[x]] * (shown[x] != still[x])
         for column in range(1, width + 1):
             running += sums[row + 1, column]
@@ -54,34 +82,36 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
 
 @vectorized
 def _cell_means(
-    keys: np.ndarray, scenery: np.ndarray, codes: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    keys: np.ndarray, scenery: Scenery, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """Three planes, one below the other. What is off the screen counts as code 0."""
-    height, width = len(rows) - 1, len(columns) - 1
-    # Two sums share each 64-bit number: the first two levels, and the third with the weight.
-    weight = codes[:, 3].astype(np.int64)
-    first, second = (
-        weight * (codes[:, 0] + (codes[:, 1].astype(np.int64) << 32)),
-        weight * codes[:, 2] + (weight - 1 << 32),
-    )
-    out, edges = np.empty((3 * height, width), np.uint8), columns.clip(0, keys.shape[1])
-    sums = np.zeros((keys.shape[1] + 1, 2), np.int64)
+    height, width, side = len(rows) - 1, len(columns) - 1, keys.shape[1]
+    tops, lefts = rows.clip(0, keys.shape[0]), columns.clip(0, side)
+    cell_at = np.full(side, width, np.uint64)  # the last takes what no cell sees
+    for column in range(width):
+        cell_at[lefts[column] : lefts[column + 1]] = column
+    out, (one, other) = np.empty((3 * height, width), np.uint8), np.zeros((2, width + 1), np.int64)
     for row in range(height):
-        sums[:] = 0
-        for y in range(max(rows[row], 0), min(rows[row + 1], keys.shape[0])):
-            for x in range(np.uint64(edges[0]), np.uint64(edges[-1])):
-                code = np.uint64(keys[y, x] + KEYS * (keys[y, x] == scenery[y, x]))
-                sums[x, 0] += first[code]
-                sums[x, 1] += second[code]
+        upper, lower = scenery.sums[tops[row]], scenery.sums[tops[row + 1]]
         for column in range(width):
-            one = other = 0
-            for x in range(np.uint64(edges[column]), np.uint64(edges[column + 1])):
-                one, other = one + sums[x, 0], other + sums[x, 1]
+            left, right = np.uint64(lefts[column]), np.uint64(lefts[column + 1])
+            one[column] = lower[right, 0] - lower[left, 0] - upper[right, 0] + upper[left, 0]
+            other[column] = lower[right, 1] - lower[left, 1] - upper[right, 1] + upper[left, 1]
+        for y in range(tops[row], tops[row + 1]):
+            shown, usual = keys[y], scenery.keys[y]
+            for start in range(0, side if _differ(shown, usual, 0, side) else 0, _RUN):
+                if not _differ(shown, usual, min(start, side - _RUN), _RUN):
+                    continue
+                for x in range(np.uint64(start), np.uint64(min(start + _RUN, side))):
+                    code = np.uint64(shown[x] + KEYS * (shown[x] == scenery.steady[y, x]))
+                    one[cell_at[x]] += scenery.of_code[code, 0] - scenery.of_pixel[y, x, 0]
+                    other[cell_at[x]] += scenery.of_code[code, 1] - scenery.of_pixel[y, x, 1]
+        for column in range(width):
             area = (rows[row + 1] - rows[row]) * (columns[column + 1] - columns[column])
-            total = np.uint32(max((other >> 32) + area, 1))
-            out[row, column] = np.uint32(one) // total
-            out[height + row, column] = np.uint32(one >> 32) // total
-            out[2 * height + row, column] = np.uint32(other) // total
+            total = np.uint32(max((other[column] >> 32) + area, 1))
+            out[row, column] = np.uint32(one[column]) // total
+            out[height + row, column] = np.uint32(one[column] >> 32) // total
+            out[2 * height + row, column] = np.uint32(other[column]) // total
     return out
 
 
@@ -90,6 +120,7 @@ class Lens:
 
     def __init__(self, view: View) -> None:
         self._view, self._black = view, view.keys[0]
+        self._scenery = view.summed_scenery
         self._rows, self._columns = np.array(view.rows), np.array(view.columns)
         self._places: deque[list[int] | None] = deque(maxlen=1 + LOOK_BACK)
 
@@ -120,12 +151,12 @@ class Lens:
         ):
             raise ValueError(f"the screen has shape {keys.shape}, not {tuple(view.screen)}")
         # To ONNX, a black screen stands for the time before an episode's first.
-        black = keys[0, 0] == self._black and (keys == self._black).all()
+        black = _is_all(keys, self._black)
         if locator := view.locator:
             *found, peak, _ = locate(keys, view.background, view.evidence)
             self._places.appendleft(found if peak > locator.least and not black else None)
             row, column = next(filter(None, self._places), locator.usual)
             rows, columns = rows + row * locator.follows[0], columns + column * locator.follows[1]
         self._borders = rows, columns
-        frame = _cell_means(keys, view.scenery, view.codes, rows, columns)
+        frame = _cell_means(keys, self._scenery, rows, columns)
         return 0 * frame if black else frame
