@@ -3,7 +3,7 @@
     bench_train.py --games Pong BattleZone --against ../older-checkout
     bench_train.py recipe=nature --steps 2000 --cores 1 2
 
-With --against, both checkouts get the grey view and its network, which every release has.
+With --against, both checkouts get the grey view, which every release has.
 Rates count the steps after a start in which learning began and exploration faded.
 """
 
@@ -13,11 +13,10 @@ from pathlib import Path
 from statistics import median
 
 import benchlib
-from agent import config
 
 GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
-GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3", "batch_size=64"]
-OURS = ["game.view=resized", f"network.trunk_layers=[{','.join(config.Network().trunk_layers)}]"]
+GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3"]
+OURS = ["game.view=resized"]  # a key that earlier releases lack
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
 START_STEPS = 8000
 PARTS = ("emulator", "acting", "update")

@@ -17,8 +17,8 @@ from agent.exchange.own_memory import OwnMemorySource
 from agent.memory import tables
 
 KEYS = ("memory.load", "demonstrations")
-# With no view that follows the player, shifts and overlapping windows carry learning sideways.
-_FOR_WHOLE_SCREENS = {"loss.shift": 3, "network.trunk_layers": config.Network().trunk_layers}
+# With no view that follows the player, random shifts carry what is learned sideways.
+_FOR_WHOLE_SCREENS: Values = {"game.view": "resized", "game.stack": 4, "loss.shift": 3}
 _CSV = (".csv", ".tsv", ".txt")
 
 
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
             if info.kind == "atari" and info.takes_view
             else {}
         )
-        return {"game.view": "resized", "game.stack": 4} | _FOR_WHOLE_SCREENS | keys | sides
+        return _FOR_WHOLE_SCREENS | keys | sides
 
 
 def _file(key: str, text: str) -> Path | None:

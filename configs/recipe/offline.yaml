@@ -3,7 +3,7 @@
 recipe: offline
 steps: null
 updates: 20_000
-loss: {conservative: 1, action_gap: 0}
+loss: {conservative: 0.1, action_gap: 0}
 memory: {sampler: uniform}
 log_every: 500
 snapshot: {every: 10_000}

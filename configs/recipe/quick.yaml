@@ -6,7 +6,7 @@ envs: 16
 warmup: 4000
 lr: 1e-3
 schedule: {lr: {share: 0.2, steps: 1_000_000}}
-batch_size: 32
+batch_size: 64
 n_step: 3
 update_every: 16
 target_every: 50
@@ -14,14 +14,7 @@ ema: 0.005
 log_every: 5000
 sticky: 0.25
 game: {view: centred, height: 42, width: 42, stack: 2, max_pool: false}
-network:
-  trunk: motion
-  trunk_layers: ["conv(channels=32,kernel=3,stride=3)", "conv(channels=32,kernel=4,stride=2)"]
-  hidden: 256
-  layers: 2
-  layer_norm: true
-  dueling: true
-  streams: shared
+network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}
 loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5}
 epsilon: {start: 1, end: 0.01, steps: 30_000}
 beta: {start: 0.4, end: 0.4}
@@ -33,10 +26,7 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   scale_rewards: true
   actor: ema
   sticky: 0
-  batch_size: 64
   game: {view: resized, width: 40, stack: 4}  # whole ratios of most screens, which resize fastest
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large
   loss: {atoms: 51, low: -100, high: 100, action_gap: 0, shift: 3}
-  network:
-    trunk_layers: ["conv(channels=32,kernel=6,stride=3)", "conv(channels=32,kernel=3,stride=2)"]
