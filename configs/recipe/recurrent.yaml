@@ -8,6 +8,7 @@ update_every: 32
 without_screens:
   steps: 200_000
   envs: 16
-  batch_size: 512
+  batch_size: 256
+  target_every: 20
   n_step: 3
   epsilon: {hold: 1}
