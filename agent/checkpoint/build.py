@@ -95,7 +95,8 @@ def choose_store(settings: config.Train, info: EnvInfo) -> tuple[str, str]:
             f"memory.capacity={capacity:,} needs about {need} of RAM with {store} frames, and "
             f"{free} is free. Lower it to {room // per_row[store]:,} or less{other}."
         )
-    return store, f"Memory: {capacity:,} rows, {store} frames, about {need} of {free} free RAM."
+    held = f"{capacity:,} steps" + f" as {store} frames" * (info.kind != "vector")
+    return store, f"The memory holds {held}, in about {need} of {free} free RAM."
 
 
 def training_memory(settings: config.Train, info: EnvInfo, frames: str) -> Replay:

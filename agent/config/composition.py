@@ -103,7 +103,7 @@ def shipped_recipe(name: str, kind: str) -> Values:
         section, _, inner = key.partition(".")
         if kind in _SECTIONS.get(section, [kind]):
             recipe[inner if section in _SECTIONS else key] = value
-    if kind in ("vector", "board") and recipe["network.trunk"] != "board":
+    if kind in ("vector", "board") and recipe["network.trunk"] not in ("board", "mlp"):
         recipe |= {"network.trunk": "mlp", "game.stack": 1}  # the papers' recipes serve these too
     return recipe
 

@@ -72,6 +72,7 @@ def as_latex(rows: Rows, caption: str) -> str:
     )
     head, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
     start = [r"\begin{table}", r"\centering\small", f"\\caption{{{latex_text(caption)}}}"]
+    start += [r"\label{tab:scores}", r"\smallskip\renewcommand{\arraystretch}{1.2}"]
     table = [
         f"\\begin{{tabular}}{{{''.join(columns)}}}",
         r"\hline",

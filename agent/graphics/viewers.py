@@ -42,6 +42,10 @@ def gather(
 
     picture = Picture(show)
     with ExitStack() as stack:
+        if not (watch or _on_desktop() or "SDL_VIDEODRIVER" in os.environ):
+            # An environment that draws with pygame would look for a display, and print an error.
+            os.environ["SDL_VIDEODRIVER"] = "dummy"
+            stack.callback(os.environ.pop, "SDL_VIDEODRIVER")
         window = stack.enter_context(closing(Window(picture, stop))) if watch else None
         recorder = None
         if video:

@@ -278,7 +278,7 @@ def _cautions(configurations: list[dict[str, Any]]) -> list[str]:
         )
     if any(entry["runs"] < 3 for _, entry in games) and (has_overall or configurations[1:]):
         cautions.append(
-            "Some scores rest on fewer than three seeds, so their intervals are too narrow."
+            "Some scores rest on fewer than three seeds, so their intervals are unreliable."
         )
     if has_overall and unknown:
         cautions.append(

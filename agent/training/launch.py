@@ -233,7 +233,7 @@ def _survey(plan: Plan) -> np.ndarray:
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
     script = survey.actions(settings.seed, len(info.actions), steps)
     spec, seed = build.env_spec(settings, info), [settings.seed, _ENV_STREAM, 0]
-    with waiting("Looking for the player"):
+    with waiting("Finding what the actions move"):
         view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
     plan.info = replace(info, layout=replace(info.layout, view=view))
     return script

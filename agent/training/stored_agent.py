@@ -94,6 +94,8 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
             playing.workers = cores
         playing.interrupted = lambda: bool(signals.received)
         log.info("Playing %s with %s (step %s).", info.name, snapshot.folder, f"{snapshot.step:,}")
+        if asked.watch is None and not (watch or video or quiet):
+            log.info("There is no display, so you get scores alone. Add video=game.mp4 to watch.")
         try:
             if watch or video:
                 show = Show.of(info, count)

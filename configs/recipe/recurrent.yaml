@@ -8,7 +8,7 @@ update_every: 32
 without_screens:
   steps: 200_000
   envs: 16
-  batch_size: 256
-  target_every: 20
+  batch_size: 512
   n_step: 3
+  game: {stack: 2}  # a small change from step to step is hard to find through the state
   epsilon: {hold: 1}

@@ -88,7 +88,7 @@ def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
 
 
 def test_onnx_carries_a_recurrent_agents_state(cli):
-    cli("train", *CARTPOLE, "recipe=recurrent", "steps=300", "run=run")
+    cli("train", *CARTPOLE, "recipe=recurrent", "game.stack=1", "steps=300", "run=run")
     cli("export", "checkpoint=run", "to=agent.onnx")
     session, state = onnxruntime.InferenceSession("agent.onnx"), np.zeros((1, 16), np.float32)
     for observation, q in played("run", 6):
