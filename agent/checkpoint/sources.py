@@ -17,8 +17,6 @@ from agent.exchange.own_memory import OwnMemorySource
 from agent.memory import tables
 
 KEYS = ("memory.load", "demonstrations")
-# With no view that follows the player, random shifts carry what is learned sideways.
-_FOR_WHOLE_SCREENS: Values = {"game.view": "resized", "game.stack": 4, "loss.shift": 3}
 _CSV = (".csv", ".tsv", ".txt")
 
 
@@ -45,7 +43,7 @@ class Origin(NamedTuple):
             if info.kind == "atari" and info.takes_view
             else {}
         )
-        return _FOR_WHOLE_SCREENS | keys | sides
+        return {"game.view": "resized", "game.stack": 4} | keys | sides
 
 
 def _file(key: str, text: str) -> Path | None:

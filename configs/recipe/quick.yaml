@@ -15,7 +15,7 @@ log_every: 5000
 sticky: 0.25
 game: {view: centred, height: 42, width: 42, stack: 2, max_pool: false}
 network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}
-loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5}
+loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5, shift: 3}
 epsilon: {start: 1, end: 0.01, steps: 30_000}
 beta: {start: 0.4, end: 0.4}
 memory: {capacity: 500_000, sampler: proportional, alpha: 0.5}
@@ -29,4 +29,4 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   game: {view: resized, width: 40, stack: 4}  # whole ratios of most screens, which resize fastest
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large
-  loss: {atoms: 51, low: -100, high: 100, action_gap: 0, shift: 3}
+  loss: {atoms: 51, low: -100, high: 100, action_gap: 0}

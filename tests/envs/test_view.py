@@ -18,20 +18,25 @@ def fitted(game, steps=1500):
 
 
 @pytest.fixture(scope="module")
-def breakout():
-    return fitted("Breakout")
+def freeway():
+    return fitted("Freeway", 1000)
 
 
-def test_the_view_follows_breakouts_paddle(breakout):
-    game, lens, centres = AtariGame(probed("Breakout"), 0), Lens(breakout), []
+def test_the_view_follows_freeways_chicken(freeway):
+    game, lens, centres, heights = AtariGame(probed("Freeway"), 0), Lens(freeway), [], []
     game.reset(0)
-    for action in [2] * 4 + [3] * 12:
-        game.step(action)
+    for _ in range(25):
+        game.step(1)
         lens.frame_of_rgb(game.ale.getScreenRGB())
-        centres.append(centre := lens._borders[1][21])
-        paddle = np.flatnonzero(game.ale.getScreenRGB()[191, 9:151, 0] == 200) + 9
-        assert abs(centre - paddle.mean()) < 5
-    assert breakout.locator.follows == [False, True] and np.ptp(centres) > 50
+        centres.append(lens._borders[0][21])
+        heights.append(int(game.ale.getRAM()[14]))  # the game's own record of how far it has come
+    assert freeway.locator.follows == [True, False] and np.ptp(centres) > 20
+    assert np.ptp(np.add(centres, heights)) <= 6
+
+
+@pytest.mark.parametrize("game", ["Pong", "Breakout"])
+def test_the_view_does_not_shake_with_a_paddle(game):
+    assert fitted(game).locator is None
 
 
 def test_where_the_whole_screen_turns_the_view_stays_plain():
@@ -40,14 +45,14 @@ def test_where_the_whole_screen_turns_the_view_stays_plain():
 
 @settings(max_examples=10)
 @given(st.integers(0, 999))
-def test_each_cell_is_the_weighted_mean_of_its_pixels(breakout, seed):
-    random, game = np.random.default_rng(seed), AtariGame(probed("Breakout"), 0)
+def test_each_cell_is_the_weighted_mean_of_its_pixels(freeway, seed):
+    random, game = np.random.default_rng(seed), AtariGame(probed("Freeway"), 0)
     game.reset(seed)
     screen = game.ale.getScreenRGB()
     screen[random.random(screen.shape[:2]) < 0.01] = random.integers(256, size=3)
-    frame = (lens := Lens(breakout)).frame_of_rgb(screen).reshape(3, 42, 42)
-    keys = breakout.keys[coarse(screen)].astype(int)
-    codes = breakout.codes[keys + KEYS * (keys == breakout.scenery)].astype(int)
+    frame = (lens := Lens(freeway)).frame_of_rgb(screen).reshape(3, 42, 42)
+    keys = freeway.keys[coarse(screen)].astype(int)
+    codes = freeway.codes[keys + KEYS * (keys == freeway.scenery)].astype(int)
     codes = np.pad(codes - [0, 0, 0, 1], [(300, 300), (300, 300), (0, 0)]) + np.array([0, 0, 0, 1])
     rows, columns = (each + 300 for each in lens._borders)
     for row, column in np.ndindex(42, 42):
@@ -60,9 +65,9 @@ def test_each_cell_is_the_weighted_mean_of_its_pixels(breakout, seed):
         )
 
 
-def test_frames_that_skip_what_has_not_changed_equal_those_of_whole_screens(breakout):
-    game = AtariGame(probed("Breakout"), 0)
-    game.screens, lens = Viewed(game.ale, breakout, pools_all=False), Lens(breakout)
+def test_frames_that_skip_what_has_not_changed_equal_those_of_whole_screens(freeway):
+    game = AtariGame(probed("Freeway"), 0)
+    game.screens, lens = Viewed(game.ale, freeway, pools_all=False), Lens(freeway)
     assert (game.reset(0) == lens.frame_of_rgb(game.ale.getScreenRGB())).all()
-    for action in survey.actions(1, 4, 150).tolist():
+    for action in survey.actions(1, 3, 150).tolist():
         assert (game.step(action)[0] == lens.frame_of_rgb(game.ale.getScreenRGB())).all()

@@ -115,6 +115,6 @@ class View:
     def summary(self) -> str:
         size = f"a colour view of {len(self.rows) - 1}x{len(self.columns) - 1} cells"
         if self.locator is None:
-            return f"{size} of the whole screen, since it is not sure where the player is"
+            return f"{size} of the whole screen, since it found no player that it can follow"
         ways = zip(("up and down", "sideways"), self.locator.follows, strict=True)
         return f"{size} that follows the player {', and '.join(way for way, on in ways if on)}"

@@ -10,7 +10,7 @@ _REACH = 14  # pixels that a thing may move in a step
 _LEAST_SIGHTINGS = 100
 _MOST_EVIDENCE = 63
 STEADY = 0.6  # of the time
-_JUMP, _LEAST_RANGE = 32, 10  # pixels
+_JUMP, _LEAST_RANGE, _FASTEST = 32, 10, 14  # pixels
 
 
 @vectorized
@@ -109,6 +109,11 @@ def find_player(
     jumps, alone = (abs(moves).max(1) > _JUMP).mean(), np.median(peaks[seen] / totals[seen])
     follows = places[seen].std(0) > _LEAST_RANGE
     if not (steered.max() > 0.03 and jumps < 0.05 and alone > 1 / 3 and follows.any()):
+        return None
+    # A paddle crosses the screen in a few steps. A view that shook with it would hide the ball's
+    # path, and the agent would soon stop improving.
+    strides = abs(moves[:, follows]).max(1)
+    if not follows.all() and np.median(strides[strides > 0]) > _FASTEST:
         return None
     usual = np.median(places[seen], axis=0).astype(int).tolist()
     return Locator(pack(background), pack(evidence), least, usual, follows.tolist())
