@@ -8,3 +8,5 @@ memory: {sampler: uniform}
 log_every: 500
 snapshot: {every: 10_000}
 eval: {every: 10_000}
+without_screens:
+  loss: {conservative: 1}  # on Pong, so strong a penalty scores below the data
