@@ -110,8 +110,7 @@ def find_player(
     follows = places[seen].std(0) > _LEAST_RANGE
     if not (steered.max() > 0.03 and jumps < 0.05 and alone > 1 / 3 and follows.any()):
         return None
-    # A paddle crosses the screen in a few steps. A view that shook with it would hide the ball's
-    # path, and the agent would soon stop improving.
+    # A paddle crosses the screen in a few steps. With a view that shakes so, Pong stops improving.
     strides = abs(moves[:, follows]).max(1)
     if not follows.all() and np.median(strides[strides > 0]) > _FASTEST:
         return None
