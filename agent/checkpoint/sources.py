@@ -43,7 +43,7 @@ class Origin(NamedTuple):
             if info.kind == "atari" and info.takes_view
             else {}
         )
-        return {"game.view": "resized", "game.stack": 4} | keys | sides
+        return {"game.view": "resized"} | keys | sides
 
 
 def _file(key: str, text: str) -> Path | None:

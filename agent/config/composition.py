@@ -32,6 +32,7 @@ OUTSIDE_ATARI = {"game.skip": 1, "game.max_steps": None}
 _ADDITIONS = ("offline", "recurrent")  # these recipes build on the environment's default one
 # A shipped recipe's sections that apply to some kinds of environment only.
 _SECTIONS = {"beyond_atari": ("image", "board", "vector"), "without_screens": ("board", "vector")}
+_FOLLOWING = "following_player."  # this one applies where the view is centred
 _hydra_lock = threading.RLock()
 
 
@@ -95,10 +96,16 @@ def shipped(group: str, name: str) -> Values:
     return _compose([f"{group}={check_name(group, name)}"])
 
 
-def shipped_recipe(name: str, kind: str) -> Values:
-    """A recipe as it applies to this kind of environment."""
+def shipped_recipe(name: str, kind: str, following: bool = False) -> Values:
+    """A recipe as it applies to this kind of environment, and to a view that follows the player."""
+    recipe = _for_kind(name, kind)
+    section = {key: recipe.pop(key) for key in list(recipe) if key.startswith(_FOLLOWING)}
+    return recipe | {key.removeprefix(_FOLLOWING): section[key] for key in section if following}
+
+
+def _for_kind(name: str, kind: str) -> Values:
     values = shipped("recipe", name)
-    recipe = shipped_recipe(DEFAULT_RECIPES[kind], kind) if name in _ADDITIONS else {}
+    recipe = _for_kind(DEFAULT_RECIPES[kind], kind) if name in _ADDITIONS else {}
     for key, value in sorted(values.items(), key=lambda pair: pair[0].startswith(tuple(_SECTIONS))):
         section, _, inner = key.partition(".")
         if kind in _SECTIONS.get(section, [kind]):

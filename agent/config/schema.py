@@ -142,7 +142,7 @@ class Loss(Section):
     conservative: Amount = key(0, "the weight of CQL's penalty on actions that the data lacks")
     shift: Annotated[Count, Field(le=64)] = key(
         0,
-        "learn from stacks moved sideways by up to this many cells, unless the view is centred",
+        "learn from stacks moved sideways by up to this many cells",
         only=_MOTION,
     )
 

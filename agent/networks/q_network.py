@@ -54,7 +54,7 @@ class QNetwork(nn.Module):
         self.objective = objective
         self.embed = objective.embedding(features)
 
-        self._shifts = parts.trunk == "motion" and not (layout.view and layout.view.locator)
+        self._shifts = parts.trunk == "motion"
         # The sparse layer needs a ReLU before it. The papers' trunks keep PyTorch's arithmetic.
         motions = [each for each in self.trunk.modules() if isinstance(each, MotionTrunk)]
         sparse = parts.trunk in ("motion", "board") and not parts.noisy

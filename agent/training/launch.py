@@ -146,9 +146,9 @@ def _assemble(
     signals: StopSignals,
     started: float,
 ) -> "Hooks":
+    script = _survey(plan)
     settings = plan.settings
     cores = settings.cores or machine.usable_cores()
-    script = _survey(plan)
     # With few cores the device changes nothing here, so the workers can load while torch does.
     envs = _start_envs(plan, stack, cores, threads=1) if cores <= 2 else None
 
@@ -235,7 +235,7 @@ def _survey(plan: Plan) -> np.ndarray:
     spec, seed = build.env_spec(settings, info), [settings.seed, _ENV_STREAM, 0]
     with waiting("Finding what the actions move"):
         view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
-    plan.info = replace(info, layout=replace(info.layout, view=view))
+    plan.take_view(view)
     return script
 
 

@@ -1,7 +1,5 @@
 """The plan of a new run."""
 
-from dataclasses import replace
-
 from agent import config
 from agent.checkpoint import build, folder, interface, snapshots, sources, trust
 from agent.config import Role, composition
@@ -33,9 +31,11 @@ def plan_new_run(asked: Asked) -> Plan:
     computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
     computed |= {key: origin.address for key, origin in origins.items()}
 
+    shipped = Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind))
+    following = composition.shipped_recipe(recipe, info.kind, following=True)
     layers = Layers(
         [
-            Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind)),
+            shipped,
             Layer("the environment", _for_environment(info, recipe, first, chosen)),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
             *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
@@ -48,10 +48,15 @@ def plan_new_run(asked: Asked) -> Plan:
     if init:
         planning.refuse_changes(init, config.values(settings), Role.SHAPE)
     info = interface.fitted(init, settings) if init else build.probe(settings)
-    view = next((origin.view for origin in origins.values() if origin.view), None)
-    if view and settings.game.view != "resized" and not info.layout.view:
-        info = replace(info, layout=replace(info.layout, view=view))
     plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
+    plan.if_following = {
+        key: value
+        for key, value in following.items()
+        if layers.origins[key] is shipped and value != shipped.values[key]
+    }
+    views = (info.layout.view, *(origin.view for origin in origins.values()))
+    if (view := next(filter(None, views), None)) and settings.game.view != "resized":
+        plan.take_view(view)
     if init and not names.same_game(init.info.name, info.name):
         plan.warnings.append(f"these weights were trained on another game, {init.info.name}.")
     return plan.checked(layers)
@@ -94,7 +99,7 @@ def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: La
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
     elif not info.takes_view:
-        values |= {"game.view": "resized", "game.stack": 4}
+        values["game.view"] = "resized"
     if info.kind == "console":
         values["envs"] = _CONSOLES
     sides = [side for part in info.layout.screens for side in part.sides]

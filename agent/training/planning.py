@@ -1,6 +1,6 @@
 """What planning a new run and planning a resume share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from agent.core.errors import UserError
 from agent.core.state import State
 from agent.envs import catalog, names
 from agent.envs.spec import EnvInfo
+from agent.envs.view.data import View
 
 # Where a run's config.yaml says where that run was. Its repeat is another run.
 _WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite", "callbacks")
@@ -38,6 +39,13 @@ class Plan:
     init: Snapshot | None = None
     history: list[State] = field(default_factory=list)  # what resumes changed, and when
     warnings: list[str] = field(default_factory=list)
+    if_following: Values = field(default_factory=dict)  # what a centred view would change
+
+    def take_view(self, view: View) -> None:
+        self.info = replace(self.info, layout=replace(self.info.layout, view=view))
+        if view.locator and self.if_following:
+            values = config.values(self.settings) | self.if_following
+            self.settings = config.validate(config.Train, values)
 
     def checked(self, layers: Layers) -> "Plan":
         conflicts.refuse(self.settings, self.info.kind, layers.chosen)
