@@ -2,6 +2,7 @@
 
 pip install mlflow
 cd examples
+export MLFLOW_DISABLE_TELEMETRY=true  # or MLflow reports its own use to its makers
 python -m agent train -m env=CartPole-v1 seed=1,2 callbacks=[mlflow_tracker:Tracker]
 mlflow ui --backend-store-uri sqlite:///mlflow.db
 """

@@ -47,6 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
     global started
     started = time.monotonic()
     atexit.register(gc.freeze)  # or the exit spends a second searching torch's objects for garbage
+    atexit.register(gc.collect)  # once before that, or ale-py reports its emulators as leaks
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
     # As under `python -m agent`, the user's own modules are found in the working folder.

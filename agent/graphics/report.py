@@ -146,11 +146,16 @@ def _protocols(study: Study) -> list[str]:
     return [rules + f" ({', '.join(games)})" * several for rules, games in by_rules.items()]
 
 
+def _about_brackets(rows: Rows) -> str:
+    shown = any("[" in cell for row in rows for cell in row[1:])
+    return " Brackets hold 95% intervals, from resampling the seeds." * shown
+
+
 def _sections(study: Study) -> list[tuple[str, str, Rows]]:
     """Each has a title, an explanation and a table."""
     if not study["configurations"]:
         return []
-    brackets = "Brackets hold 95% intervals, from resampling the seeds."
+    overall, improvement = _overall_rows(study), _improvement_rows(study)
     sections = [
         (
             "Scores",
@@ -161,13 +166,13 @@ def _sections(study: Study) -> list[tuple[str, str, Rows]]:
         (
             "Percent of human",
             "Random play is 0 and DeepMind's human tester 100. IQM is the mean of the middle half "
-            f"of all runs. {brackets}",
-            _overall_rows(study),
+            f"of all runs.{_about_brackets(overall)}",
+            overall,
         ),
         (
             "Probability of improvement",
-            f"0.5 means no difference. {brackets}",
-            _improvement_rows(study),
+            f"0.5 means no difference.{_about_brackets(improvement)}",
+            improvement,
         ),
     ]
     sections += [

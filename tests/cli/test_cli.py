@@ -179,3 +179,10 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     out, err = start("inspect", "checkpoint=pretrained/Breakout", "json=true").communicate()
     assert json.loads(out)["snapshot"].startswith(str(tmp_path)), err
     assert "data_efficient" in start("--help").communicate()[0]
+
+
+def test_a_run_with_its_emulators_in_its_own_process_ends_with_no_report_of_leaks():
+    words = ["train", "env=Pong", "game.view=resized", "envs=1", "steps=8", "cores=1"]
+    command = [sys.executable, "-m", "agent", *words, "eval.every=0"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "leaked" not in done.stderr
