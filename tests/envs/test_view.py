@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -37,6 +38,26 @@ def test_the_view_follows_freeways_chicken(freeway):
 @pytest.mark.parametrize("game", ["Pong", "Breakout"])
 def test_the_view_does_not_shake_with_a_paddle(game):
     assert fitted(game).locator is None
+
+
+def test_the_view_follows_a_player_along_an_axis_on_which_it_moves_little():
+    assert fitted("Jamesbond").locator.follows == [True, True]
+
+
+def test_aliens_eggs_show_on_both_sides_though_each_screen_has_only_one():
+    view, game = fitted("Alien", 600), AtariGame(probed("Alien"), 0)
+    game.screens = Viewed(game.ale, view, pools_all=False)
+    game.screens._lens.frame = lambda keys: keys
+    game.reset(0)
+    shown = [game.step(0)[0] for _ in range(40)][-1]
+    alone = view.keys[coarse(game.ale.getScreenRGB())]
+
+    def eggs_by_side(keys):
+        boxes = cv2.connectedComponentsWithStats((keys[:170] > 2).astype(np.uint8))[2]
+        lefts = boxes[(boxes[:, 2:4] == [1, 2]).all(1), 0]
+        return sorted([(lefts < 80).sum(), (lefts >= 80).sum()])
+
+    assert eggs_by_side(alone)[0] < 5 and eggs_by_side(shown)[0] > 30
 
 
 def test_where_the_whole_screen_turns_the_view_stays_plain():

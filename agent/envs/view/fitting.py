@@ -50,10 +50,13 @@ def _codes(counts: np.ndarray) -> np.ndarray:
 
 @vectorized
 def _histograms(screens: np.ndarray) -> np.ndarray:
-    counts = np.zeros((len(screens), KEYS), np.int64)
+    """By step, by half of the screen, and by colour."""
+    counts, middle = np.zeros((len(screens), 2, KEYS), np.int32), screens.shape[2] // 2
     for step in range(len(screens)):
-        for key in screens[step].reshape(-1):
-            counts[step, key] += 1
+        for row in screens[step]:
+            for x in range(middle):
+                counts[step, 0, row[x]] += 1
+                counts[step, 1, row[middle + x]] += 1
     return counts
 
 
@@ -61,12 +64,13 @@ def _hidden(last: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """The colours that stay out of steps' last screens for seconds, while the game draws them.
 
     An object that is drawn on every other frame does that, since a step has an even number.
+    A game may also draw one colour on the left and on the right in turns.
     """
     lacking, drawn = (earlier > 0) & (last == 0), (earlier > 0) | (last > 0)
     spans = [slice(at, at + _HIDDEN_STEPS) for at in range(0, len(last), _HIDDEN_STEPS)]
     unseen = sum(lacking[span].sum(0) > _HIDDEN_SHARE * _HIDDEN_STEPS for span in spans)
     present = sum(drawn[span].sum(0) > _HIDDEN_SHARE * _HIDDEN_STEPS for span in spans)
-    return np.flatnonzero(unseen > present / 10)
+    return np.flatnonzero(np.any(unseen > present / 10, axis=0))
 
 
 def fit(
@@ -82,7 +86,7 @@ def fit(
     `last` is overwritten, since the screens are large.
     """
     before, after = _histograms(earlier), _histograms(last)
-    counts = np.bincount(palette, (before + after).sum(0))
+    counts = np.bincount(palette, (before + after).sum((0, 1)))
     colours = np.argsort(-counts, kind="stable")[
         : min(np.count_nonzero(counts), KNOWN_KEYS)
     ].tolist()

@@ -10,7 +10,8 @@ _REACH = 14  # pixels that a thing may move in a step
 _LEAST_SIGHTINGS = 100
 _MOST_EVIDENCE = 63
 STEADY = 0.6  # of the time
-_JUMP, _LEAST_RANGE, _FASTEST = 32, 10, 14  # pixels
+_JUMP, _FASTEST = 32, 14  # pixels
+_LEAST_RANGE = 3  # as a deviation. A sprite that only changes its shape has up to 1
 
 
 @vectorized
