@@ -54,4 +54,4 @@ def test_calibrate_gets_what_forward_gets():
             return super().forward(stacks)
 
     agent.train(**KEYS | {"env": "Pong"}, **{"network.trunk": Measuring}, steps=200)
-    assert largest["calibrate"] == largest["forward"] == (torch.float32, 1, (6, 42, 42))
+    assert largest["calibrate"] == largest["forward"] == (torch.float32, 1, (12, 42, 42))
