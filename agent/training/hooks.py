@@ -105,7 +105,8 @@ class Hooks:
             self._log_progress()
         if self._due(settings.eval.every, counters.evaluated):
             self._evaluate(periodic=True, final=self.at_limit())
-        if self._due(settings.snapshot.every, counters.saved):
+        overdue = self.step > counters.saved and self._saver.overdue()
+        if overdue or self._due(settings.snapshot.every, counters.saved):
             self._saver.require_folder()
             self.save()
         if settings.snapshot.ages:

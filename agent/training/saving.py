@@ -16,6 +16,8 @@ from agent.training.planning import Plan
 from agent.training.trainer import Trainer
 
 _FIRST_AGE = 512
+UNSAVED_SECONDS = 120  # steps alone would leave a slow environment unsaved for hours
+_WORK_PER_SAVE = 50  # so that a large memory takes at most 2% of the time
 
 
 class Saver:
@@ -31,6 +33,13 @@ class Saver:
         self._plan, self._folder, self._origin = plan, folder, origin
         self._trainer, self._seconds = trainer, seconds
         self._last_age = max((int(age.name) for age in snapshots.ages(folder)), default=None)
+        self._saves_again_at = seconds() + UNSAVED_SECONDS
+
+    def overdue(self) -> bool:
+        """Whether the clock asks for a snapshot. Never, if the user chose which ones to have."""
+        chosen = {"snapshot.every", "snapshot.keep"} & self._plan.overrides.keys()
+        timed = self._plan.settings.snapshot.every > 0 and not chosen
+        return timed and self._seconds() >= self._saves_again_at
 
     def info(self) -> EnvInfo:
         """The environment as the agent knows it now."""
@@ -42,8 +51,11 @@ class Saver:
             raise RunError(f"{self._folder} was renamed or deleted while the run was going.")
 
     def snapshot(self, target: Path, state: State, experience: Experience) -> None:
+        began = self._seconds()
         snapshots.save(target, self._manifest(), self._weights(), state, experience)
         snapshots.prune(self._folder, self._plan.settings.snapshot.keep)
+        now = self._seconds()
+        self._saves_again_at = now + max(UNSAVED_SECONDS, _WORK_PER_SAVE * (now - began))
 
     def keep_if_best(self, evaluation: State) -> None:
         self.require_folder()

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from agent.config import composition
 from agent.memory import Replay
+from agent.training import saving
 from agent.training.schedules import Schedule
 from helpers import (
     ATARI,
@@ -85,6 +86,16 @@ def test_seeds_decide_the_weights_and_zero_is_a_seed(cli):
 def test_evaluating_and_saving_do_not_touch_training(cli, cartpole_run):
     cli("train", *CARTPOLE, "steps=1200", "snapshot.every=0", "run=plain")
     assert weights("plain") == weights(cartpole_run)
+
+
+def test_the_clock_saves_a_slow_run_unless_the_user_chose_its_snapshots(cli, monkeypatch):
+    monkeypatch.setattr(saving, "UNSAVED_SECONDS", 0)
+    cli("train", *CARTPOLE, "steps=300", "run=timed")
+    cli("train", *CARTPOLE, "steps=300", "snapshot.every=1000", "run=chosen")
+    earlier, _ = snapshots("timed")
+    assert [each.name for each in snapshots("chosen")] == ["step-000000300"]
+    cli("train", f"resume={earlier}", "run=resumed")
+    assert weights("resumed") == weights("timed") == weights("chosen")
 
 
 @pytest.fixture
