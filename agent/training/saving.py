@@ -33,13 +33,13 @@ class Saver:
         self._plan, self._folder, self._origin = plan, folder, origin
         self._trainer, self._seconds = trainer, seconds
         self._last_age = max((int(age.name) for age in snapshots.ages(folder)), default=None)
+        chosen = {"snapshot.every", "snapshot.keep"} & plan.overrides.keys()
+        self._timed = plan.settings.snapshot.every > 0 and not chosen
         self._saves_again_at = seconds() + UNSAVED_SECONDS
 
     def overdue(self) -> bool:
         """Whether the clock asks for a snapshot. Never, if the user chose which ones to have."""
-        chosen = {"snapshot.every", "snapshot.keep"} & self._plan.overrides.keys()
-        timed = self._plan.settings.snapshot.every > 0 and not chosen
-        return timed and self._seconds() >= self._saves_again_at
+        return self._timed and self._seconds() >= self._saves_again_at
 
     def info(self) -> EnvInfo:
         """The environment as the agent knows it now."""

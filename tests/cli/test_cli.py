@@ -183,6 +183,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
 
 def test_a_run_with_its_emulators_in_its_own_process_ends_with_no_report_of_leaks():
     words = ["train", "env=Pong", "game.view=resized", "envs=1", "steps=8", "cores=1"]
-    command = [sys.executable, "-m", "agent", *words, "eval.every=0"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "leaked" not in done.stderr
+    process = start(*words, "eval.every=0")
+    _, err = process.communicate()
+    assert process.returncode == 0, err
+    assert "leaked" not in err
