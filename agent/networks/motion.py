@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor, nn
 from torch.nn import functional
 
 from agent.core import plugins
 from agent.core.jit import vectorized
-from agent.networks.compiled import chain, simd
+from agent.networks.compiled import chain, first_convolution, simd
 from agent.networks.compiled.chain import Arrays, Layer
-from agent.networks.compiled.convolution import BAND, Cells, Convolution, Flatten, ToCells, ToMaps
+from agent.networks.compiled.convolution import Convolution, Flatten, ToCells, ToMaps
+from agent.networks.compiled.first_convolution import FirstConvolution, Pixels
+from agent.networks.compiled.simd import BAND, COMPARED
 from agent.networks.layers import Own, evaluating
 
-RUN = 8  # pixels that are turned into floats at a time
-_load_pixels, _load = simd.byte_loader(RUN), simd.loader(RUN)
 _CLEAR_EFFECT = 4  # as an F statistic, which is near 1 by chance
 _CLEAR_LEAD = 3  # of one axis over the other
 
@@ -41,63 +42,35 @@ def steered_axes(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> 
 
 
 @vectorized
-def _as_cells(
+def _changes(
     stacks: np.ndarray,
     shifts: np.ndarray,
     background: np.ndarray,
     scale: np.float32,
     padded: tuple[int, int],
-    side: int,
-) -> Cells:
-    """Only bands of `side` rows in which something differs are turned into floats.
-
-    Each row has margins of zeros, so that a shift only moves where its cells start.
-    """
-    batch, frames, height, width = stacks.shape
-    planes, margin = len(background), np.abs(shifts).max() + 1
-    older, line = frames - planes, padded[1] + 2 * margin
-    starts = np.zeros((batch, padded[0] // side, padded[1] // side), np.int64)
-    size = frames * side * line
-    values, first = np.empty(size * batch * starts.shape[1], np.float32), 0
-    zeros, still = _load(np.zeros(RUN, np.float32), 0), background.reshape(planes, -1)
-    differs, moved = np.empty(height * width, np.uint8), np.empty(line, np.uint8)
+) -> Pixels:
+    (batch, frames, height, width), planes = stacks.shape, len(background)
+    older, size = frames - planes, height * width
+    ys, xs = np.divmod(np.arange(size), width)
+    spread = ys * padded[1] + xs
+    starts, count = np.zeros(batch + 1, np.int64), np.uint64(0)
+    places, values = np.empty(stacks.size + 1, np.uint32), np.empty(stacks.size + 1, np.float32)
     for sample in range(batch):
-        stack, differs[:] = stacks[sample].reshape(frames, -1), 0
+        stack, shift = stacks[sample].reshape(frames, size), shifts[sample]
         for frame in range(frames):
-            shown, less = stack[frame], still[frame % planes]
-            for pixel in range(len(differs)):
-                differs[pixel] |= shown[pixel] ^ less[pixel]
-        for band in range(-(-height // side)):
-            top, rows = band * side * width, min(side, height - band * side)
-            pixels, found = differs[top : top + rows * width], np.uint8(0)
-            for pixel in range(len(pixels)):
-                found |= pixels[pixel]
-            if not found:
-                continue
-            values[first : first + size], moved[:] = 0, 0
-            for y in range(rows):
-                for x in range(width):
-                    moved[np.uint64(margin + x)] |= pixels[np.uint64(y * width + x)]
-            for column in range(starts.shape[2]):
-                left, found = margin + column * side - shifts[sample], np.uint8(0)
-                for x in range(side):
-                    found |= moved[np.uint64(left + x)]
-                starts[sample, band, column] = (first + left) * (found != 0)
-            for frame in range(frames):
-                shown = stack[frame]
-                less = stack[older + frame % planes] if frame < older else still[frame - older]
-                for y in range(rows):
-                    source, target = top + y * width, first + (frame * side + y) * line + margin
-                    for run in range(0, width, RUN):
-                        x = min(run, width - RUN)
-                        now, then = _load_pixels(shown, source + x), _load_pixels(less, source + x)
-                        change = simd.add_scaled(now, np.float32(-1), then)
-                        simd.store(values, target + x, simd.add_scaled(zeros, scale, change))
-            first += size
-    steps = np.empty((side, side, frames), np.int64)
-    for y, x, frame in np.ndindex(steps.shape):
-        steps[y, x, frame] = (frame * side + y) * line + x
-    return Cells(values, starts, steps.reshape(-1), side, True)
+            shown, corner = stack[frame], frame * padded[0] * padded[1] + shift
+            less = stack[older + frame % planes] if frame < older else background[frame - older]
+            for start in range(0, size, COMPARED):
+                first = min(start, size - COMPARED)  # the last run overlaps the one before
+                bits = simd.unequal(shown, less, first) >> np.uint64(start - first)
+                while bits:
+                    pixel = np.uint64(start) + trailing_zeros(bits)
+                    bits &= bits - np.uint64(1)
+                    places[count] = corner + spread[pixel]
+                    values[count] = scale * np.float32(np.int64(shown[pixel]) - less[pixel])
+                    count += np.uint64(np.uint64(xs[pixel] + shift) < np.uint64(padded[1]))
+        starts[sample + 1] = count
+    return Pixels(starts, places, values)
 
 
 class Motion(nn.Module, Layer):
@@ -109,12 +82,10 @@ class Motion(nn.Module, Layer):
     calibrated: Tensor
     reads = torch.uint8
 
-    def __init__(
-        self, shape: tuple[int, ...], planes: int, padded: tuple[int, int], side: int
-    ) -> None:
-        """The maps go on as background up to `padded`. Its `Cells` have this `side`."""
+    def __init__(self, shape: tuple[int, ...], planes: int, padded: tuple[int, int]) -> None:
+        """The maps go on as background up to `padded`."""
         super().__init__()
-        self.shape, self.planes, self.padded, self.side = tuple(shape), planes, padded, side
+        self.shape, self.planes, self.padded = tuple(shape), planes, padded
         self.register_buffer(
             "background", torch.zeros(planes * shape[1], shape[2], dtype=torch.uint8)
         )
@@ -157,11 +128,10 @@ class Motion(nn.Module, Layer):
         maps = functional.pad(maps, (0, 1, 0, rows - height))
         return maps.gather(3, sources.expand(-1, maps.shape[1], rows, -1))
 
-    def run(self, given: Arrays, weights: Arrays) -> tuple[Cells, object]:
+    def run(self, given: Arrays, weights: Arrays) -> tuple[Pixels, object]:
         stacks, background = np.ascontiguousarray(given[0]), self.background.numpy()
-        background = background.reshape(self.planes, -1, background.shape[1])
-        scale = np.float32(self.scale.item())
-        return _as_cells(stacks, given[1], background, scale, self.padded, self.side), None
+        background, scale = background.reshape(self.planes, -1), np.float32(self.scale.item())
+        return _changes(stacks, given[1], background, scale, self.padded), None
 
     def run_backward(self, kept: None, weights: Arrays, grad: np.ndarray) -> tuple[None, Arrays]:
         return None, ()
@@ -198,21 +168,20 @@ class MotionTrunk(nn.Sequential):
     def __init__(self, shape: tuple[int, ...], planes: int, layers: Sequence[str]) -> None:
         wanted = [_read_layer(text) for text in layers]
         leading: Any = list(takewhile(lambda each: isinstance(each, Conv), wanted))
-        side = math.gcd(leading[0].kernel, leading[0].stride) if leading else 1
-        motion = Motion(
-            shape, planes, (_padded(shape[1], leading), _padded(shape[2], leading)), side
-        )
-        motion.compiles = bool(leading) and leading[0].channels % BAND == 0 and shape[2] >= RUN
+        motion = Motion(shape, planes, (_padded(shape[1], leading), _padded(shape[2], leading)))
+        motion.compiles = bool(leading) and first_convolution.fits(*leading[0])
+        motion.compiles &= math.prod(shape[1:]) >= COMPARED
         super().__init__(motion)
         in_cells, maps = motion.compiles, torch.zeros(1, shape[0], *motion.padded)
         for layer in wanted:
             compiles = False
             if isinstance(layer, Conv):
-                first, inputs = len(self) == 1, maps.shape[1]
-                compiles = (
-                    motion.compiles if first else not (inputs % BAND or layer.channels % BAND)
-                )
-                layer = Convolution(inputs, *layer, side if first else 1)
+                inputs = maps.shape[1]
+                if len(self) == 1 and motion.compiles:
+                    layer, compiles = FirstConvolution(inputs, *layer, motion.padded), True
+                else:
+                    compiles = len(self) > 1 and not (inputs % BAND or layer.channels % BAND)
+                    layer = Convolution(inputs, *layer)
                 layer.compiles = compiles
             if compiles != in_cells:
                 self.append(ToCells() if compiles else ToMaps())

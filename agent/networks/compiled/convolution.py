@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from agent.core.jit import inlined, vectorized
 from agent.networks.compiled import simd
 from agent.networks.compiled.chain import Arrays, Layer
-from agent.networks.compiled.simd import add_into, add_scaled, aligned_empty, load_like, store
+from agent.networks.compiled.simd import BAND, add_into, add_scaled, aligned_empty, load_like, store
 
-BAND = 16  # six rows of this many sums fill AVX2's registers. Channels come in multiples of it
 _BLOCK = 96  # outputs at a time, whose inputs then stay in the cache
 _load, _load_wide = simd.loader(BAND), simd.loader(2 * BAND)
 _HAS_ROOM = simd.WIDE > 64  # for bands of twice that, as with AVX-512
@@ -24,13 +23,11 @@ _ZEROS = np.zeros(2 * BAND, np.float32)
 
 
 class Cells(NamedTuple):
-    """A batch of maps. The entries of a cell lie at its start plus each of the `steps`."""
+    """A batch of maps. Each cell is a run of `depth` values."""
 
     values: np.ndarray
     starts: np.ndarray  # (batch, height, width); 0 for a cell at rest
-    steps: np.ndarray
-    side: int = 1  # a screen's cells are squares of pixels: rows, then columns, then planes
-    is_screen: bool = False  # which rests at zero, and needs no gradient
+    depth: int
 
 
 @inlined
@@ -154,9 +151,7 @@ def _pairs(
 @vectorized
 def _less_rest(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """How far each cell is from the one at rest, and that one."""
-    depth = len(cells.steps)
-    if cells.is_screen:
-        return cells.values, np.zeros(depth, np.float32)
+    depth = cells.depth
     changes, rest = np.empty_like(cells.values), cells.values[:depth]
     for row in range(0, len(changes), depth):
         for band in range(0, depth, BAND):
@@ -174,10 +169,9 @@ def _forward(
     for at in range(len(weight)):
         aligned[at] = weight[at]
     (changes, rest), resting, zero = _less_rest(cells), bias.copy(), np.zeros(1, np.int64)
+    steps = np.arange(cells.depth)
     for tap in range(len(weight_rows)):
-        _add_product(
-            resting, zero, rest, zero, np.arange(len(rest)), weight, weight_rows[tap], width
-        )
+        _add_product(resting, zero, rest, zero, steps, weight, weight_rows[tap], width)
     for block in range(0, len(taps), _BLOCK):
         sums = out[block * width : (block + _BLOCK) * width]
         for row in range(0, len(sums), width):
@@ -186,7 +180,7 @@ def _forward(
         for tap in range(len(weight_rows)):
             rows = weight_rows[tap]
             inputs, outputs = _pairs(taps, block, tap, width, room)
-            _add_product(out, outputs, changes, inputs, cells.steps, aligned, rows, width)
+            _add_product(out, outputs, changes, inputs, steps, aligned, rows, width)
         for at in range(len(sums)):
             sums[at] = max(sums[at], np.float32(0))
     return out
@@ -202,10 +196,10 @@ def _backward(
     out_grad: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`by_output` is the weight as (output, tap and input)."""
-    width, depth, room = len(by_output), len(cells.steps), np.empty((2, _BLOCK), np.int64)
-    input_grad = np.zeros(0 if cells.is_screen else len(cells.values), np.float32)
+    width, depth, room = len(by_output), cells.depth, np.empty((2, _BLOCK), np.int64)
+    input_grad = np.zeros(len(cells.values), np.float32)
     weight_grad, bias_grad = np.zeros(by_output.size, np.float32), np.zeros(width, np.float32)
-    grad, channels = aligned_empty(_BLOCK * width), np.arange(width)
+    grad, channels, steps = aligned_empty(_BLOCK * width), np.arange(width), np.arange(depth)
     (changes, rest), flat, zero = _less_rest(cells), by_output.reshape(-1), np.zeros(1, np.int64)
     tap_rows = np.arange(len(weight_rows))[:, None] * depth + channels * by_output.shape[1]
     for block in range(0, len(taps), _BLOCK):
@@ -219,36 +213,25 @@ def _backward(
         for tap in range(len(weight_rows)):
             rows = weight_rows[tap]
             inputs, outputs = _pairs(taps[block:], 0, tap, width, room)
-            _add_product(weight_grad, rows, changes, cells.steps, inputs, grad, outputs, width)
-            if not cells.is_screen:
-                _add_product(
-                    input_grad, inputs, grad, outputs, channels, flat, tap_rows[tap], depth
-                )
-    if not cells.is_screen:  # every tap of every output also read the cell at rest
-        for row in range(depth, len(input_grad), depth):
-            for band in range(0, depth, BAND):
-                less = add_scaled(
-                    _load(input_grad, band), np.float32(-1), _load(input_grad, row + band)
-                )
-                store(input_grad, band, less)
-        for tap in range(len(weight_rows)):
-            _add_product(
-                weight_grad, weight_rows[tap], rest, cells.steps, zero, bias_grad, zero, width
-            )
-            _add_product(input_grad, zero, bias_grad, zero, channels, flat, tap_rows[tap], depth)
+            _add_product(weight_grad, rows, changes, steps, inputs, grad, outputs, width)
+            _add_product(input_grad, inputs, grad, outputs, channels, flat, tap_rows[tap], depth)
+    # Every tap of every output also read the cell at rest.
+    for row in range(depth, len(input_grad), depth):
+        for band in range(0, depth, BAND):
+            total, cell = _load(input_grad, band), _load(input_grad, row + band)
+            store(input_grad, band, add_scaled(total, np.float32(-1), cell))
+    for tap in range(len(weight_rows)):
+        _add_product(weight_grad, weight_rows[tap], rest, steps, zero, bias_grad, zero, width)
+        _add_product(input_grad, zero, bias_grad, zero, channels, flat, tap_rows[tap], depth)
     return input_grad, weight_grad, bias_grad
 
 
 class Convolution(nn.Conv2d, Layer):
-    """It reads `Cells`, whose `side` must divide its kernel and its stride."""
-
-    def __init__(self, inputs: int, channels: int, kernel: int, stride: int, side: int = 1) -> None:
+    def __init__(self, inputs: int, channels: int, kernel: int, stride: int) -> None:
         super().__init__(inputs, channels, kernel, stride)
         by_input = self.weight.detach().permute(2, 3, 1, 0).contiguous()
         self.weight = nn.Parameter(by_input.permute(3, 2, 0, 1))
-        cells = kernel // side
-        rows = np.arange(0, by_input.numel(), channels).reshape(cells, side, cells, side * inputs)
-        self._weight_rows = rows.transpose(0, 2, 1, 3).reshape(cells**2, -1).copy()
+        self._weight_rows = np.arange(0, by_input.numel(), channels).reshape(kernel**2, inputs)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input).relu()
@@ -257,11 +240,11 @@ class Convolution(nn.Conv2d, Layer):
         return self.weight, self.bias  # type: ignore[return-value]
 
     def run(self, given: Cells, weights: Arrays) -> tuple[Cells, object]:
-        kernel, stride = self.kernel_size[0] // given.side, self.stride[0] // given.side
+        kernel, stride = self.kernel_size[0], self.stride[0]
         taps, places = _find_taps(given.starts, kernel, stride, self.out_channels)
         weight = weights[0].transpose(2, 3, 1, 0).reshape(-1)
         out = _forward(given, taps, weight, self._weight_rows, weights[1])
-        return Cells(out, places, np.arange(self.out_channels)), (given, taps, out)
+        return Cells(out, places, self.out_channels), (given, taps, out)
 
     def run_backward(
         self, kept: tuple[Cells, np.ndarray, np.ndarray], weights: Arrays, grad: np.ndarray
@@ -295,7 +278,7 @@ class ToCells(nn.Module, Layer):
         *grid, width = cells.shape
         values = np.concatenate([np.zeros(width, np.float32), cells.reshape(-1)])
         starts = np.arange(width, len(values), width).reshape(grid)
-        return Cells(values, starts, np.arange(width)), cells.shape
+        return Cells(values, starts, width), cells.shape
 
     def run_backward(
         self, kept: tuple[int, ...], weights: Arrays, grad: np.ndarray
@@ -308,7 +291,7 @@ class ToMaps(nn.Module, Layer):
         return maps
 
     def run(self, given: Cells, weights: Arrays) -> tuple[np.ndarray, object]:
-        maps = np.empty((*given.starts.shape, len(given.steps)), np.float32)
+        maps = np.empty((*given.starts.shape, given.depth), np.float32)
         _copy_rows(given.values, given.starts.reshape(-1), maps.reshape(-1), False)
         return maps.transpose(0, 3, 1, 2), given
 

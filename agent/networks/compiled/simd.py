@@ -17,6 +17,8 @@ from agent.core.jit import vectorized
 
 # The most floats that fit in half of the vector registers. Results do not depend on it.
 WIDE = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+COMPARED = 64  # bytes at a time
+BAND = 16  # six rows of this many sums fill AVX2's registers. Channels come in multiples of it
 
 
 class _Run(types.Type):  # type: ignore[misc]
@@ -54,19 +56,16 @@ def loader(width: int) -> Any:
     return intrinsic(load)
 
 
-@functools.cache
-def byte_loader(width: int) -> Any:
-    """(array, offset) -> `width` bytes as a run of floats."""
+def _unequal(_: Any, one: Any, other: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        run = ir.VectorType(ir.IntType(8), COMPARED)
+        runs = (
+            builder.load(_address(context, builder, kind, run, array, arguments[2]), align=1)
+            for kind, array in zip((one, other), arguments, strict=False)
+        )
+        return builder.bitcast(builder.icmp_unsigned("!=", *runs), ir.IntType(COMPARED))
 
-    def load(_: Any, array: Any, offset: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            run = ir.VectorType(ir.IntType(8), width)
-            loaded = builder.load(_address(context, builder, array, run, *arguments), align=1)
-            return builder.uitofp(loaded, _vector(_Run(width)))
-
-        return _Run(width)(array, types.intp), emit
-
-    return intrinsic(load)
+    return types.uint64(one, other, types.intp), emit
 
 
 def _store(_: Any, array: Any, offset: Any, run: _Run) -> Any:
@@ -108,7 +107,17 @@ def _add_into(_: Any, array: Any, offset: Any, run: _Run) -> Any:
     return types.none(array, types.intp, run), emit
 
 
+def _where_positive(_: Any, test: _Run, run: _Run) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        zeros = _vector(run)(None)
+        return builder.select(builder.fcmp_unordered(">", arguments[0], zeros), arguments[1], zeros)
+
+    return run(test, run), emit
+
+
+where_positive: Any = intrinsic(_where_positive)  # (test, run) -> the run, or 0 where test <= 0
 load_like: Any = intrinsic(_load_like)  # (run, array, offset) -> a run as wide
+unequal: Any = intrinsic(_unequal)  # (bytes, bytes, offset) -> a bit for each that differs
 add_into: Any = intrinsic(_add_into)  # (array, offset, run)
 store: Any = intrinsic(_store)  # (array, offset, run)
 add_scaled: Any = intrinsic(_add_scaled)  # (total, scale, run) -> total + scale * run
