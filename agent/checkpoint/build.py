@@ -15,6 +15,7 @@ from agent.envs.spaces import Wishes
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange.experience import CARRY, NOTES, Header
 from agent.memory import Batch, Proportional, Rank, Replay, Uniform
+from agent.memory.frames import quick_bytes
 
 _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
 _ALE_FRAMES = 108_000
@@ -75,7 +76,7 @@ def row_bytes(settings: config.Train, info: EnvInfo) -> dict[str, int]:
     """What a row is expected to take in each store."""
     frame = blank_frame(settings, info).nbytes
     packed = frame if info.kind == "vector" else frame // _COMPRESSION
-    packed *= 1 if settings.game.view == "resized" else 2  # a view scrolls
+    packed = max(packed, quick_bytes(frame, settings.memory.capacity))
     return {"raw": frame + _ROW_OVERHEAD, "compressed": packed + _ROW_OVERHEAD}
 
 

@@ -14,7 +14,12 @@ from agent.memory import deltas, repeats
 
 BLOCK = 8  # consecutive frames of one emulator differ little, so they are compressed together
 _ZSTD, _DELTAS, _REPEATS = range(3)  # a sealed block's last byte
-_MOST_WORDS = 450  # a frame. Past them, speed is not worth the RAM that zstd would save
+_MOST_FOR_SPEED = 700_000_000  # bytes of a whole memory
+
+
+def quick_bytes(frame_bytes: int, capacity: int) -> int:
+    """What a frame may take in a form that is quick to read. Past that, zstd saves the RAM."""
+    return min(frame_bytes // 4, _MOST_FOR_SPEED // capacity)
 
 
 class FrameStore(Protocol):
@@ -80,7 +85,7 @@ class CompressedFrames:
         self._pages = np.zeros((1 + envs, BLOCK, *shape), dtype)
         self._reference: np.ndarray | None = None
         self._scratch = np.empty(self._pages[0].nbytes // 8 + 64, np.uint8)
-        self._words = np.empty(min(self._pages[0].nbytes // 12, BLOCK * _MOST_WORDS), np.uint32)
+        self._quick = np.empty(BLOCK * quick_bytes(self._pages[0, 0].nbytes, rows * envs), np.uint8)
         self._open = (0, 0)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -100,10 +105,9 @@ class CompressedFrames:
             self._reference = page[-1].copy()
         length = deltas.encode(page, self._reference, self._scratch)
         if not 0 <= length <= page.nbytes // 32:
-            has_words = page.shape[1] % 4 == 0 and len(self._words) > BLOCK
-            count = repeats.encode(page.view(np.uint32), self._words) if has_words else -1
-            if count >= 0 and not 0 <= length <= count:
-                return self._words[:count].tobytes() + bytes([_REPEATS] * 4)
+            count = repeats.encode(page, self._quick)
+            if count >= 0 and not 0 <= length <= count // 2:
+                return self._quick[:count].tobytes() + bytes([_REPEATS])
             packed = self._compressor.compress(as_bytes(page))
             if length < 0 or 2 * len(packed) < length:
                 return packed + bytes([_ZSTD])
@@ -126,7 +130,7 @@ class CompressedFrames:
             data = np.frombuffer(b"".join(chosen), np.uint8)
             lengths = np.fromiter(map(len, chosen), np.int64, len(chosen))
             if kind == _REPEATS:
-                repeats.decode(data.view(np.uint32), lengths // 4, wanted, pages.view(np.uint32))
+                repeats.decode(data, lengths, wanted, pages)
             else:
                 assert self._reference is not None
                 deltas.decode(data, lengths, wanted, self._reference, pages)

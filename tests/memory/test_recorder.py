@@ -14,7 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.memory import Rank, Recorder, Replay, SumTree, read_table, write_table
+from agent.memory import Rank, Recorder, Replay, SumTree, read_table, repeats, write_table
 
 EVERY_MODE = pytest.mark.parametrize("mode", list(AutoresetMode), ids=lambda mode: mode.name)
 
@@ -236,7 +236,11 @@ def test_compression_is_lossless_however_much_changes(size, changes, seed):
 
 
 @settings(max_examples=25)
-@given(size=st.sampled_from([128, 5292, 7056]), width=st.integers(9, 300), seed=st.integers(0, 99))
+@given(
+    size=st.sampled_from([128, 1001, 5292, 7056]),
+    width=st.integers(9, 300),
+    seed=st.integers(0, 99),
+)
 def test_stripes_that_scroll_are_packed_without_loss(size, width, seed):
     random = np.random.default_rng(seed)
     stripes = random.integers(256, size=size + 999, dtype=np.uint8).repeat(width)
@@ -246,6 +250,31 @@ def test_stripes_that_scroll_are_packed_without_loss(size, width, seed):
         memory.add(frame[None], [0], [0], [0], [0])
     chosen = random.integers(19, size=6)
     np.testing.assert_array_equal(memory.get(chosen).next_obs[:, 1], frames[chosen + 1])
+
+
+@settings(max_examples=60)
+@given(size=st.integers(1, 300), change=st.sampled_from([0, 0.05, 0.5, 1]), seed=st.integers(0, 99))
+def test_a_frame_without_its_repeats_comes_back_whole(size, change, seed):
+    random = np.random.default_rng(seed)
+    frames = (random.random((8, size)) < change).cumsum(1).astype(np.uint8)
+    room, pages = np.empty(5000, np.uint8), np.zeros((1, 8, size), np.uint8)
+    length = repeats.encode(frames, room)
+    repeats.decode(room[:length], np.array([length]), np.array([0b11111101]), pages)
+    np.testing.assert_array_equal(pages[0], frames * (np.arange(8) != 1)[:, None])
+    assert repeats.encode(frames, room[: length - 1]) == -1
+
+
+def test_a_large_memory_gives_up_speed_for_room():
+    random = np.random.default_rng(0)
+    picture = random.integers(256, size=3000, dtype=np.uint8).repeat(12)
+
+    def frame_bytes(capacity):
+        memory = Replay(capacity, (7056,), frames="compressed")
+        for at in range(16):
+            memory.add(picture[None, at * 85 :][:, :7056], [0], [0], [0], [0])
+        return memory.packed_bytes / 16
+
+    assert frame_bytes(1_000_000) < 700 < frame_bytes(100_000) < 7056 / 4
 
 
 @pytest.mark.parametrize("in_dict", [False, True])

@@ -188,41 +188,36 @@ def _forward(
 
 @vectorized
 def _backward(
-    cells: Cells,
-    taps: np.ndarray,
-    out: np.ndarray,
-    weight_rows: np.ndarray,
-    by_output: np.ndarray,
-    out_grad: np.ndarray,
+    cells: Cells, taps: np.ndarray, out: np.ndarray, by_output: np.ndarray, out_grad: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`by_output` is the weight as (output, tap and input)."""
-    width, depth, room = len(by_output), cells.depth, np.empty((2, _BLOCK), np.int64)
-    input_grad = np.zeros(len(cells.values), np.float32)
-    weight_grad, bias_grad = np.zeros(by_output.size, np.float32), np.zeros(width, np.float32)
-    grad, channels, steps = aligned_empty(_BLOCK * width), np.arange(width), np.arange(depth)
-    (changes, rest), flat, zero = _less_rest(cells), by_output.reshape(-1), np.zeros(1, np.int64)
-    tap_rows = np.arange(len(weight_rows))[:, None] * depth + channels * by_output.shape[1]
-    for block in range(0, len(taps), _BLOCK):
-        part = slice(block * width, (block + _BLOCK) * width)
-        passed, given = out[part], out_grad[part]
-        for at in range(len(passed)):
-            grad[at] = given[at] if passed[at] > 0 else np.float32(0)
-        for row in range(0, len(passed), width):
-            for band in range(0, width, BAND):
-                add_into(bias_grad, band, _load(grad, row + band))
-        for tap in range(len(weight_rows)):
-            rows = weight_rows[tap]
-            inputs, outputs = _pairs(taps[block:], 0, tap, width, room)
-            _add_product(weight_grad, rows, changes, steps, inputs, grad, outputs, width)
-            _add_product(input_grad, inputs, grad, outputs, channels, flat, tap_rows[tap], depth)
-    # Every tap of every output also read the cell at rest.
-    for row in range(depth, len(input_grad), depth):
-        for band in range(0, depth, BAND):
-            total, cell = _load(input_grad, band), _load(input_grad, row + band)
-            store(input_grad, band, add_scaled(total, np.float32(-1), cell))
-    for tap in range(len(weight_rows)):
-        _add_product(weight_grad, weight_rows[tap], rest, steps, zero, bias_grad, zero, width)
-        _add_product(input_grad, zero, bias_grad, zero, channels, flat, tap_rows[tap], depth)
+    """Only outputs that passed the ReLU have a gradient, and they are few.
+
+    `by_output` is the weight as (output, tap and input).
+    """
+    (width, size), (values, _, depth) = by_output.shape, cells
+    input_grad, weight_grad = aligned_empty(len(values)), aligned_empty(by_output.size)
+    input_grad[:], weight_grad[:], weight = 0, 0, by_output.reshape(-1)
+    bias_grad, passed = np.zeros(width, np.float32), np.empty(width + 1, np.int64)
+    bands = np.empty(size // BAND, np.int64)
+    for row in range(len(taps)):
+        count = np.uint64(0)
+        for channel in range(width):
+            passed[count] = channel
+            count += np.uint64(out[np.uint64(row * width + channel)] > 0)
+        for tap in range(taps.shape[1]):
+            for band in range(depth // BAND):
+                bands[np.uint64(tap * (depth // BAND) + band)] = taps[row, tap] + band * BAND
+        for channel in passed[:count]:
+            grad = out_grad[np.uint64(row * width + channel)]
+            bias_grad[np.uint64(channel)] += grad
+            for band in range(len(bands)):
+                cell, at = bands[band], channel * size + band * BAND
+                store(
+                    weight_grad, at, add_scaled(_load(weight_grad, at), grad, _load(values, cell))
+                )
+                store(
+                    input_grad, cell, add_scaled(_load(input_grad, cell), grad, _load(weight, at))
+                )
     return input_grad, weight_grad, bias_grad
 
 
@@ -250,9 +245,10 @@ class Convolution(nn.Conv2d, Layer):
         self, kept: tuple[Cells, np.ndarray, np.ndarray], weights: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
         by_output = weights[0].transpose(0, 2, 3, 1).reshape(self.out_channels, -1).copy()
-        grad, weight_grad, bias_grad = _backward(*kept, self._weight_rows, by_output, grad)
-        weight_grad = weight_grad.reshape(*self.kernel_size, -1, self.out_channels)
-        return grad, (weight_grad.transpose(3, 2, 0, 1), bias_grad)
+        grad, weight_grad, bias_grad = _backward(*kept, by_output, grad)
+        by_input = weight_grad.reshape(self.out_channels, -1).T.copy()
+        by_input = by_input.reshape(*self.kernel_size, -1, self.out_channels)
+        return grad, (by_input.transpose(3, 2, 0, 1), bias_grad)
 
 
 @vectorized

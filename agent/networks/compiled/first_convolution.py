@@ -67,7 +67,8 @@ def _forward(pixels: Pixels, canvas: _Canvas, weights: np.ndarray, bias: np.ndar
     starts, size = _find_outputs(pixels, canvas, depth)
     out, sums = aligned_empty(size), aligned_empty(canvas.height * canvas.width * depth)
     bands, line, places, values = canvas.bands, canvas.width * depth, pixels.places, pixels.values
-    out[:depth] = np.maximum(bias, 0)
+    for channel in range(depth):
+        out[channel] = max(bias[channel], 0)
     for sample in range(len(starts)):
         sums[:] = 0
         for at in range(np.uint64(pixels.starts[sample]), np.uint64(pixels.starts[sample + 1])):

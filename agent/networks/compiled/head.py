@@ -80,8 +80,8 @@ class LayerNorm(nn.LayerNorm, Layer):
 
 
 @vectorized
-def _centre(advantages: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Add `values`, less the mean over actions, in place. Returns the sums over actions."""
+def _centre(advantages: np.ndarray, values: np.ndarray) -> None:
+    """Add `values`, less the mean over actions, in place."""
     batch, actions, width = advantages.shape
     sums, share = np.zeros((batch, width), f32), f32(1 / actions)
     for row in range(batch):
@@ -91,7 +91,46 @@ def _centre(advantages: np.ndarray, values: np.ndarray) -> np.ndarray:
         for action in range(actions):
             for at in range(width):
                 advantages[row, action, at] += values[row, at] - share * sums[row, at]
-    return sums
+
+
+@vectorized
+def _dueling_backward(
+    inputs: np.ndarray,
+    advantage: np.ndarray,
+    value: np.ndarray,
+    grad: np.ndarray,
+    pairs: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of the inputs and of both weights.
+
+    `pairs` are the samples and actions that have a gradient. Most losses give one a sample.
+    """
+    features, actions, width = advantage.shape
+    share = f32(1 / actions)
+    input_grad, common = np.zeros_like(inputs), np.empty(width, f32)
+    advantage_grad, value_grad = np.zeros_like(advantage), np.zeros_like(value)
+    for feature in range(features):
+        for at in range(width):
+            common[at] = value[feature, at]
+        for action in range(actions):
+            for at in range(width):
+                common[at] -= share * advantage[feature, action, at]
+        for pair in range(len(pairs)):
+            sample, taken = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1])
+            given = inputs[sample, feature]
+            if given != 0:
+                total = f32(0)
+                for at in range(width):
+                    total += grad[sample, taken, at] * (common[at] + advantage[feature, taken, at])
+                    advantage_grad[feature, taken, at] += given * grad[sample, taken, at]
+                input_grad[sample, feature] += total
+        for action in range(actions):
+            for at in range(width):
+                value_grad[feature, at] += advantage_grad[feature, action, at]
+        for action in range(actions):
+            for at in range(width):
+                advantage_grad[feature, action, at] -= share * value_grad[feature, at]
+    return input_grad, advantage_grad, value_grad
 
 
 class Head(Layer):
@@ -122,7 +161,10 @@ class Head(Layer):
     def run_backward(
         self, kept: np.ndarray, weights: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
-        value_grad = _centre(centred := grad.copy(), np.zeros_like(grad[:, 0]))
-        one, first = self.streams[0].run_backward(kept, weights[:2], centred.reshape(len(grad), -1))
-        other, second = self.streams[1].run_backward(kept, weights[2:], value_grad)
-        return one + other, (*first, *second)
+        advantage, value = (np.ascontiguousarray(each.T) for each in weights[::2])
+        advantage = advantage.reshape(len(value), self.actions, -1)
+        pairs = np.ascontiguousarray(np.argwhere(grad.any(2)))
+        input_grad, advantage, value = _dueling_backward(kept, advantage, value, grad, pairs)
+        by_action, advantage = grad.sum(0), advantage.reshape(len(value), -1)
+        centred = by_action - by_action.mean(0)
+        return input_grad, (advantage.T, centred.reshape(-1), value.T, by_action.sum(0))
