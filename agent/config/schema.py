@@ -56,6 +56,7 @@ _EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
 _UNCLIPPED = Only("with clip_rewards=false", lambda s, _: not s.clip_rewards)
 _PLAYING = Only("without updates", lambda s, _: not s.updates)
 _AVERAGING = Only("with ema above 0", lambda s, _: s.ema)
+_CHARGED = Only("with stalling.cost above 0", lambda s, _: s.stalling.cost)
 _RECURRENT = Only("with network.recurrent", lambda s, _: s.network.recurrent)
 _TAUGHT = Only("with demonstrations", lambda s, _: s.demonstrations)
 _CUDA = Only("on CUDA", lambda s, _: s.device in ("auto", "cuda"))
@@ -229,6 +230,11 @@ class Imitation(Section):
     steps: Size = key(200_000, "the steps over which that wish fades", only=_TAUGHT)
 
 
+class Stalling(Section):
+    cost: Amount = key(0, "how much stalling for ever is worse than a reward of 0, in rewards")
+    after: Size = key(300, "the steps with no reward that count as stalling", only=_CHARGED)
+
+
 class Snapshots(Section):
     every: Count = key(250_000, "steps between snapshots, or 0 for only the last", OPERATIONAL)
     keep: Size = key(2, "how many to keep", OPERATIONAL)
@@ -313,6 +319,7 @@ class Train(Command):
     beta: Schedule = section(Schedule, "the importance exponent")
     schedule: Schedules = section(Schedules)
     imitation: Imitation = section(Imitation)
+    stalling: Stalling = section(Stalling)
     memory: Memory = section(Memory)
     snapshot: Snapshots = section(Snapshots)
     eval: Evaluations = section(Evaluations)

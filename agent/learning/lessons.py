@@ -26,7 +26,23 @@ class Lesson:
     def draw(self, memory: Replay, beta: float, updates: int) -> Batch:
         self.room = memory.sample(self.settings.batch_size, beta, out=self.room)
         self._ids = self.room.id
-        return self.room
+        return self._charged(self.room, memory)
+
+    def _stalling_costs(self, memory: Replay, ids: np.ndarray) -> np.ndarray:
+        stalling = self.settings.stalling
+        if not stalling.cost:
+            return np.zeros(len(ids), np.float32)
+        return np.float32(stalling.cost) * (
+            memory.steps_unrewarded(ids, stalling.after) == stalling.after
+        )
+
+    def _charged(self, batch: Batch, memory: Replay) -> Batch:
+        """Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
+
+        An end pays all of the cost at once, so that dying is no way out.
+        """
+        batch.reward[:] -= self._stalling_costs(memory, batch.id) * (1 - batch.discount)
+        return batch
 
     def loss(self, online: QNetwork, target: QNetwork, batch: Transitions) -> LossOutput:
         return online.objective(online, target, batch)
@@ -57,7 +73,8 @@ class Demonstrated(Lesson):
         self._strength = min(max(1 - since * settings.update_every / imitation.steps, 0), 1)
         self._parts = [(shown, shown.sample(count, beta))]
         if count < settings.batch_size:
-            self._parts.append((memory, memory.sample(settings.batch_size - count, beta)))
+            own = memory.sample(settings.batch_size - count, beta)
+            self._parts.append((memory, self._charged(own, memory)))
         return Batch(*map(np.concatenate, zip(*(part for _, part in self._parts), strict=True)))
 
     def loss(self, online: QNetwork, target: QNetwork, batch: Transitions) -> LossOutput:
@@ -110,6 +127,7 @@ class Recurrent(Lesson):
             reward += discount * runs.reward[:, ahead]
             discount = discount * np.where(runs.valid[:, ahead], runs.discount[:, ahead], 1)
             later = later + runs.valid[:, ahead]
+        reward -= self._stalling_costs(memory, starts.id)[:, None] * (1 - discount)
 
         # A stored state is stale, so a run's first quarter only refreshes it. Zero never is.
         carry, valid = starts.extras[CARRY].astype(np.float32), runs.valid[:, :length]  # type: ignore[attr-defined]

@@ -225,6 +225,14 @@ class Replay:
         obs, action, reward, discount = packing.mapped(fields, shaped)
         return Sequences(obs, action, reward, discount, valid)
 
+    def steps_unrewarded(self, ids: ArrayLike, most: int) -> np.ndarray:
+        """For how many held steps each transition's episode had paid nothing, up to `most`."""
+        ids, most, ring = checks.integers("ids", ids), checks.count("most", most), self._ring
+        with self.lock:
+            self._offered_slots(ids)
+            oldest = ring.oldest * self.envs
+            return rows.steps_unrewarded(ring.marks, ring.rewards, oldest, self.envs, ids, most)
+
     def ids(self) -> np.ndarray:
         """The ids of all transitions that can be sampled now, oldest first."""
         with self.lock:

@@ -135,6 +135,19 @@ def steps_ahead(
 
 
 @compiled
+def steps_unrewarded(
+    marks: np.ndarray, rewards: np.ndarray, oldest_id: int, envs: int, ids: np.ndarray, most: int
+) -> np.ndarray:
+    """How many steps of its episode led to each id's row since the last reward, up to `most`."""
+    counts = np.zeros(len(ids), np.int64)
+    for at in range(len(ids)):
+        slot, held = ids[at] % len(marks), (ids[at] - oldest_id) // envs
+        while counts[at] < min(most, held) and not (marks[slot] & FIRST or rewards[slot]):
+            counts[at], slot = counts[at] + 1, _wrap(slot - envs, len(marks))
+    return counts
+
+
+@compiled
 def still_offered(
     marks: np.ndarray, next_id: int, ids: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

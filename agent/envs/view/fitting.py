@@ -57,6 +57,7 @@ def _histograms(screens: np.ndarray) -> np.ndarray:
             for x in range(middle):
                 counts[step, 0, row[x]] += 1
                 counts[step, 1, row[middle + x]] += 1
+            counts[step, 1, row[-1]] += len(row) % 2
     return counts
 
 
