@@ -43,7 +43,7 @@ class Plan:
 
     def take_view(self, view: View) -> None:
         self.info = replace(self.info, layout=replace(self.info.layout, view=view))
-        if view.locator and self.if_following:
+        if (view.locator or view.turns) and self.if_following:
             values = config.values(self.settings) | self.if_following
             self.settings = config.validate(config.Train, values)
 

@@ -11,12 +11,14 @@ n_step: 3
 update_every: 16
 target_every: 50
 ema: 0.005
+actor: ema
 log_every: 5000
 sticky: 0.25
 game: {view: centred, height: 42, width: 42, stack: 4, max_pool: false}
 network: {trunk: motion, hidden: 256, layers: 2, layer_norm: true, dueling: true, streams: shared}
 loss: {kind: histogram, atoms: 64, low: -128, high: 128, action_gap: 0.5, shift: 3}
 epsilon: {start: 1, end: 0.01, steps: 30_000}
+stalling: {cost: 3}
 beta: {start: 0.4, end: 0.4}
 memory: {capacity: 500_000, sampler: proportional, alpha: 0.5}
 snapshot: {every: 100_000}
@@ -27,8 +29,8 @@ following_player:  # once the view is known to be centred
 beyond_atari:  # rewards may have any scale, and their sizes matter
   clip_rewards: false
   scale_rewards: true
-  actor: ema
   sticky: 0
+  stalling: {cost: 0}  # a task may well pay only at its end
   game: {view: resized, width: 40}  # whole ratios of most screens, which resize fastest
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large

@@ -73,6 +73,7 @@ class View:
     columns: list[int]
     locator: Locator | None = None
     hidden: list[int] = field(default_factory=list)  # keys that a step's last screen may never show
+    turns: bool = False  # the game itself moves its whole screen with the player
 
     @classmethod
     def from_state(cls, state: State) -> "View":
@@ -114,6 +115,8 @@ class View:
 
     def summary(self) -> str:
         size = f"a colour view of {len(self.rows) - 1}x{len(self.columns) - 1} cells"
+        if self.turns:
+            return f"{size} of the whole screen, which moves with the player by itself"
         if self.locator is None:
             return f"{size} of the whole screen, since it found no player that it can follow"
         ways = zip(("up and down", "sideways"), self.locator.follows, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from agent.core.jit import vectorized
 from agent.envs.view.data import KEYS, KNOWN_KEYS, View, key_table, pack
-from agent.envs.view.player import STEADY, commonest, find_player
+from agent.envs.view.player import STEADY, commonest, find_player, flows, scene_turns
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
 _MOVING = 6  # and one that is no scenery, such as a ball in the colour of the walls
@@ -98,8 +98,14 @@ def fit(
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
     background, steadiness = commonest(last)
     scenery = pack(np.where(steadiness >= STEADY, background, KEYS - 1))
-    locator = find_player(last, actions, background, steadiness) if centred else None
+    locator, turns = None, False
+    if centred:
+        shown, flow = flows(last, background, int(last.max()) + 1)
+        locator = find_player(last, actions, shown, flow, background, steadiness)
+        turns = locator is None and scene_turns(flow, actions)
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
     codes = pack(_codes(counts[colours]))
-    return View(list(last.shape[1:]), colours, codes, scenery, rows, columns, locator, hidden)
+    return View(
+        list(last.shape[1:]), colours, codes, scenery, rows, columns, locator, hidden, turns
+    )

@@ -11,6 +11,7 @@ _LEAST_SIGHTINGS = 100
 _MOST_EVIDENCE = 63
 STEADY = 0.6  # of the time
 _JUMP, _FASTEST = 32, 14  # pixels
+_SCENE = 25  # pixels that an action moves, as a deviation. A paddle has about 10
 _LEAST_RANGE = 3  # as a deviation. A sprite that only changes its shape has up to 1
 
 
@@ -31,7 +32,7 @@ def commonest(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @vectorized
-def _flows(screens: np.ndarray, background: np.ndarray, keys: int) -> tuple[np.ndarray, np.ndarray]:
+def flows(screens: np.ndarray, background: np.ndarray, keys: int) -> tuple[np.ndarray, np.ndarray]:
     """By key, step and band: whether it shows off the background, and how it moved (down, right).
 
     A pixel that is new is taken to have come from the nearest one that had its colour.
@@ -67,6 +68,12 @@ def _explained(moves: np.ndarray, actions: np.ndarray) -> np.ndarray:
     return means[actions] - moves.mean(0)
 
 
+def _steered(moves: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """For each axis, the share of the variance in direction that the actions explain."""
+    ways = np.sign(moves)
+    return np.asarray(_explained(ways, actions).var(0) / (ways.var(0) + 1e-3))
+
+
 def _agreement(
     shown: np.ndarray, flow: np.ndarray, actions: np.ndarray, scenery: np.ndarray
 ) -> np.ndarray:
@@ -83,11 +90,23 @@ def _agreement(
     return np.maximum(agreed + 30 * overall * (1 - scenery), 0) / (sightings + 30)
 
 
+def scene_turns(flow: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether the actions move the scene sideways, as when the screen looks from the player."""
+    moves = flow.sum((0, 2)).astype(float)
+    return bool(
+        _steered(moves, actions)[1] > 0.1 and _explained(moves, actions)[:, 1].std() > _SCENE
+    )
+
+
 def find_player(
-    screens: np.ndarray, actions: np.ndarray, background: np.ndarray, steadiness: np.ndarray
+    screens: np.ndarray,
+    actions: np.ndarray,
+    shown: np.ndarray,
+    flow: np.ndarray,
+    background: np.ndarray,
+    steadiness: np.ndarray,
 ) -> Locator | None:
     """`screens` hold keys, and `actions` led to them. None if unsure: a wrong centre hurts."""
-    shown, flow = _flows(screens, background, int(screens.max()) + 1)
     agreement, scenery = np.zeros((2, shown.shape[2], KEYS))
     bands = np.arange(len(background))[:, None] // BAND
     scenery[bands, np.where(steadiness >= STEADY, background, KEYS - 1)] = 1
@@ -105,8 +124,7 @@ def find_player(
     if (both := seen[1:] & seen[:-1]).sum() < max(_LEAST_SIGHTINGS, len(screens) / 5):
         return None
     moves = np.diff(places, axis=0)[both]
-    ways = np.sign(moves)
-    steered = _explained(ways, actions[1:][both]).var(0) / (ways.var(0) + 1e-3)
+    steered = _steered(moves, actions[1:][both])
     jumps, alone = (abs(moves).max(1) > _JUMP).mean(), np.median(peaks[seen] / totals[seen])
     follows = places[seen].std(0) > _LEAST_RANGE
     if not (steered.max() > 0.03 and jumps < 0.05 and alone > 1 / 3 and follows.any()):
