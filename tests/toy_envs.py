@@ -53,6 +53,20 @@ class Toy(gymnasium.Env):
         return np.random.uniform(-1, 1, 3) if self._is_global else self.observation_space.sample()
 
 
+class Serve(gymnasium.Env):
+    """The game waits for a serve, and each serve loses a point one step later."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self._served = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, self._served = -self._served, int(action and not self._served)
+        return self._served, float(reward), False, False, {}
+
+
 def dawdle(record):
     """A callback that keeps a run short while a test waits for something else."""
     time.sleep(0.05)
@@ -70,3 +84,4 @@ class Diary:
 
 
 gymnasium.register("Toy-v0", Toy)
+gymnasium.register("Serve-v0", Serve, max_episode_steps=40)

@@ -12,6 +12,7 @@ from agent.core.errors import UserError
 from agent.core.machine import format_bytes
 from agent.core.state import State
 from agent.envs import names
+from agent.envs.view.data import View
 from agent.memory import Replay
 
 NOTES = ("step", "game", "score", "lives")  # kept beside each row of a run's memories
@@ -57,7 +58,9 @@ class Header:
                 raise UserError(
                     f"{name} was played with {key}={then}, where this run has {key}={now}."
                 )
-        if self.view and theirs.view != self.view:
+        if self.view and not (
+            theirs.view and View.from_state(theirs.view) == View.from_state(self.view)
+        ):
             raise UserError(f"{name} was seen through another view than this run's weights.")
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from agent.envs import survey
 from agent.envs.atari import AtariGame
 from agent.envs.atari_screens import Viewed
+from agent.envs.view import fitting
 from agent.envs.view.data import KEYS, coarse
 from agent.envs.view.lens import Lens
 from helpers import probed
@@ -37,7 +38,8 @@ def test_the_view_follows_freeways_chicken(freeway):
 
 @pytest.mark.parametrize("game", ["Pong", "Breakout"])
 def test_the_view_does_not_shake_with_a_paddle(game):
-    assert fitted(game).locator is None
+    view = fitted(game)
+    assert view.locator is None and not view.turns
 
 
 def test_the_view_follows_a_player_along_an_axis_on_which_it_moves_little():
@@ -61,7 +63,16 @@ def test_aliens_eggs_show_on_both_sides_though_each_screen_has_only_one():
 
 
 def test_where_the_whole_screen_turns_the_view_stays_plain():
-    assert fitted("BattleZone", 800).locator is None
+    view = fitted("BattleZone", 800)
+    assert view.locator is None and view.turns
+
+
+def test_a_colour_in_the_last_column_of_an_odd_screen_is_counted():
+    screens = np.zeros((3, 20, 21), np.uint8)
+    screens[:, 0, -1] = 1
+    palette = np.arange(KEYS) + 500
+    view = fitting.fit(screens, screens.copy(), palette, np.zeros(3, int), (10, 10), False)
+    assert view.colours == [500, 501]
 
 
 @settings(max_examples=10)

@@ -29,18 +29,22 @@ def conv(channels, kernel, stride):
 @settings(max_examples=40)
 @given(
     layers=st.lists(
-        st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 4), st.integers(1, 2)),
-        min_size=1,
-        max_size=3,
+        st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 3), st.integers(1, 2)),
+        max_size=2,
     ),
+    # The first one's loops are compiled anew for each size, so the sizes are few.
+    first=st.sampled_from([(32, 6, 3), (32, 3, 2), (16, 2, 3), (16, 1, 1), (48, 3, 1), (5, 4, 2)]),
     planes=st.sampled_from([1, 3]),
     stack=st.integers(1, 3),
     sides=st.tuples(st.integers(24, 31), st.integers(24, 43)),
     density=st.sampled_from([0, 0.003, 1]),
     shift=st.sampled_from([0, 7]),
 )
-def test_any_list_of_convolutions_equals_pytorchs(layers, planes, stack, sides, density, shift):
+def test_any_list_of_convolutions_equals_pytorchs(
+    first, layers, planes, stack, sides, density, shift
+):
     torch.manual_seed(0)
+    layers = [first, *layers]
     trunk = MotionTrunk((stack * planes, *sides), planes, [conv(*each) for each in layers])
     motion, noise = trunk[0], torch.randint(256, (4, stack, planes, *sides), dtype=torch.uint8)
     frames = torch.where(torch.rand(noise.shape) < density, noise, noise[0, 0])[1:]
@@ -93,6 +97,19 @@ def test_the_layers_above_the_trunk_equal_pytorchs(outputs, batch, inputs):
         for out in (chain.run(layers, before), plain)
     )
     assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("taken", [1, 5], ids=["one action", "every action"])
+def test_the_dueling_head_equals_pytorchs(taken):
+    torch.manual_seed(0)
+    streams = nn.ModuleList([SparseLinear(40, 5 * 11), SparseLinear(40, 11)])
+    before, dueling = torch.randn(9, 40, requires_grad=True), head.Head(*streams, 5, split=False)
+    mask = (torch.rand(9, 5, 1).argsort(1) < taken).float()
+    found, expected = (
+        with_gradients(out * mask, before, *streams.parameters())
+        for out in (chain.run([head.ReLU(), dueling], before), dueling(before.relu()))
+    )
+    assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 class Empty(Learner):

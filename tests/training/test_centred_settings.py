@@ -20,6 +20,10 @@ def test_only_a_centred_view_changes_the_recipe_and_never_the_users_keys(keys, r
     assert stack_and_shift(env="Freeway", **SHORT, **keys) == right
 
 
+def test_a_screen_that_turns_with_the_player_counts_as_centred():
+    assert stack_and_shift(env="BattleZone", **SHORT) == (2, 0)
+
+
 def test_a_centred_view_brings_its_settings_wherever_it_goes():
     assert stack_and_shift(env="Freeway", run="first", **SHORT) == (2, 0)
     assert stack_and_shift(resume="first", steps=24) == (2, 0)

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import agent
+from agent.exchange.experience import CARRY
+from agent.learning.lessons import Lesson, Recurrent
+from agent.memory import Replay
+from helpers import KEYS, make_network
+
+
+@given(seed=st.integers(0, 999), ticks=st.integers(8, 60), most=st.integers(1, 30))
+def test_the_steps_since_a_reward_equal_a_running_count(seed, ticks, most):
+    random, memory = np.random.default_rng(seed), Replay(60, (1,), envs=3, stack=1)
+    running, counts = np.zeros(3, int), {}
+    for tick in range(ticks):
+        first, reward = random.random(3) < 0.05, (random.random(3) < 0.1) * random.normal(size=3)
+        ids = memory.add(np.zeros((3, 1), np.uint8), [0] * 3, reward, first, [False] * 3)
+        running = (running + 1) * (~first & (reward == 0) & (tick > 0))
+        counts |= {each: (tick, count) for each, count in zip(ids, running, strict=True)}
+    held = [counts[each] for each in memory.ids()]
+    expected = [min(count, tick - memory.ticks.start, most) for tick, count in held]
+    assert memory.steps_unrewarded(memory.ids(), most).tolist() == expected
+
+
+@pytest.mark.parametrize("lesson", [Lesson, Recurrent])
+def test_what_stalling_costs_by_hand(lesson):
+    memory = Replay(9, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
+    for tick, reward in enumerate([0, 0, 0, 1, 0, 0, 0, 0]):
+        memory.add(np.float32([[tick]]), [0], [reward], [0], [tick == 7], extras={CARRY: [[0]]})
+    keys = {"stalling": {"cost": 2, "after": 2}, "memory": {"sequence": 1}, "batch_size": 100}
+    batch = lesson(make_network((1, 1), recipe="vector", **keys)[1]).draw(memory, 0.4, 0)
+    by_tick = dict(zip(batch.obs[:, 0, 0].tolist(), batch.reward.tolist(), strict=True))
+    assert by_tick == {0: 0, 1: 0, 2: 1 - 0.5, 3: 0, 4: 0, 5: -0.5, 6: -2}
+    assert memory.get([5, 6]).reward.tolist() == [0, 0]  # what is stored stays the game's own
+
+
+@pytest.mark.parametrize(("cost", "score"), [(0, 0), (5, -20)])
+def test_an_agent_that_can_only_lose_plays_once_stalling_costs_more(cost, score):
+    keys = KEYS | {"env": "toy_envs:Serve-v0", "steps": 2000, "gamma": 0.5, "batch_size": 32}
+    keys |= {"stalling.cost": cost, "stalling.after": 2, "target_every": 10, "update_every": 4}
+    run = agent.train(**keys, **{"epsilon.steps": 500})
+    assert agent.evaluate(run.folder, episodes=1, epsilon=0).mean == score
