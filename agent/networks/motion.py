@@ -81,6 +81,7 @@ class Motion(nn.Module, Layer):
     steered: Tensor
     calibrated: Tensor
     reads = torch.uint8
+    scrolls = False  # on both axes, so that no background stays put
 
     def __init__(self, shape: tuple[int, ...], planes: int, padded: tuple[int, int]) -> None:
         """The maps go on as background up to `padded`."""
@@ -100,7 +101,7 @@ class Motion(nn.Module, Layer):
             each[:, -self.planes :].flatten(1, 2).cpu().numpy() for each in (stacks, next_stacks)
         )
         # A median, unlike a mean, equals most pixels exactly, and so makes the input sparse.
-        background = np.median(frames, axis=0).astype(np.uint8)
+        background = np.median(frames, axis=0).astype(np.uint8) * (not self.scrolls)
         before, after = (np.abs(each.astype(np.float32) - background) for each in (frames, later))
         peak = float(before.max(axis=(1, 2)).mean())
         self.background.copy_(torch.from_numpy(background))

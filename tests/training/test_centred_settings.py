@@ -29,3 +29,10 @@ def test_a_centred_view_brings_its_settings_wherever_it_goes():
     assert stack_and_shift(resume="first", steps=24) == (2, 0)
     assert stack_and_shift(env="Freeway", init="first", **SHORT) == (2, 0)
     assert stack_and_shift(env="Freeway", **SHORT, **{"memory.load": "first"}) == (2, 0)
+
+
+@pytest.mark.parametrize(("env", "has_background"), [("Freeway", True), ("Qbert", False)])
+def test_a_view_that_scrolls_both_ways_has_no_background_to_take_away(env, has_background):
+    run = agent.train(env=env, **SHORT | {"envs": 16, "steps": 1100, "warmup": 1000})
+    saved = snapshots.find(str(run.folder), "run").weights
+    assert saved["trunk.0.calibrated"] and bool(saved["trunk.0.background"].any()) == has_background
