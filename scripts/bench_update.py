@@ -6,9 +6,11 @@ The batches come from a short run of the game. The cases take turns, and each ke
 import argparse
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -18,6 +20,8 @@ from agent import config
 from agent.checkpoint import build, snapshots, weights
 from agent.learning import devices
 from agent.networks.compiled import chain
+from agent.networks.compiled.convolution import Cells
+from agent.networks.compiled.head import Head
 from agent.parts import Learner
 
 DEEPER = ["conv(channels=48,kernel=6,stride=3)", "conv(channels=64,kernel=3,stride=2)"]
@@ -64,13 +68,41 @@ def cases(snapshot: snapshots.Snapshot) -> dict[str, Callable[[], object]]:
     }
 
 
+def fastest_ms(work: Callable[..., object], *arguments: object) -> float:
+    return 1000 * min(timeit.repeat(lambda: work(*arguments), number=1, repeat=20))
+
+
+def by_layer(snapshot: snapshots.Snapshot, peak: float) -> list[list[object]]:
+    """Each large layer's passes, in dense arithmetic. Passing over zeros can beat the peak."""
+    network, count = weights.load_network(snapshot, "cpu"), snapshot.settings.batch_size
+    stacks = snapshot.experience().training.sample(count).obs
+    given = [stacks.reshape(count, *network.trunk[0].shape), np.zeros(count, np.int64)]
+    table: list[list[object]] = []
+    for layer in [*network.trunk, *network._top()]:
+        own = [each.numpy(force=True) for each in layer.weights()]
+        out, kept = layer.run(given, own)
+        places = out.starts.size if isinstance(out, Cells) else count
+        if gflop := 2e-9 * places * sum(each.size for each in own if each.ndim > 1):
+            grad = (out.values if isinstance(out, Cells) else out).copy()
+            if isinstance(layer, Head):  # the loss gives one action a gradient
+                grad[:, 1:] = 0
+            forward = fastest_ms(layer.run, given, own)
+            backward = fastest_ms(layer.run_backward, kept, own, grad)
+            passes = 3 if table else 2  # the screen needs no gradient
+            share = passes * gflop / (forward + backward) / peak
+            table.append([type(layer).__name__, 1000 * gflop, forward, backward, f"{share:.0%}"])
+        given = out
+    return table
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--game", default="Breakout")
+    parser.add_argument("--steps", type=int, default=8000)
     parser.add_argument("--rounds", type=int, default=8)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as run, devices.configured(threads=1):
-        agent.train(env=options.game, steps=8000, eval={"every": 0}, run=run)
+        agent.train(env=options.game, steps=options.steps, eval={"every": 0}, run=run)
         works = cases(snapshots.find(run, "run"))
         best = dict.fromkeys(works, float("inf"))
         for _ in range(options.rounds):
@@ -81,11 +113,15 @@ def main() -> None:
                 best[name] = min(best[name], 100 * (time.perf_counter() - start))
         with FlopCounterMode(display=False) as counter:
             works["the default in plain PyTorch"]()
+        peak = 2 / best["a product of 2 GFLOP"]
+        layers = by_layer(snapshots.find(run, "run"), peak)
     usual = best["the default"]
     benchlib.print_table(
         ["case", "ms", "x the default"], [[n, ms, ms / usual] for n, ms in best.items()]
     )
-    flops, peak = counter.get_total_flops() / 1e9, 2 / best["a product of 2 GFLOP"]
+    header = ["layer", "MFLOP forward", "ms forward", "ms backward", "of the product's rate"]
+    benchlib.print_table(header, layers)
+    flops = counter.get_total_flops() / 1e9
     print(
         f"\nA dense update is {flops:.2f} GFLOP: {flops / usual / peak:.0%} of the product's rate."
     )
