@@ -1,7 +1,7 @@
 import pytest
 
 import agent
-from agent.checkpoint import snapshots
+from agent.checkpoint import snapshots, weights
 
 SHORT = {"envs": 2, "steps": 20, "warmup": 1000, "cores": 1, "eval.every": 0}
 
@@ -34,5 +34,5 @@ def test_a_centred_view_brings_its_settings_wherever_it_goes():
 @pytest.mark.parametrize(("env", "has_background"), [("Freeway", True), ("Qbert", False)])
 def test_a_view_that_scrolls_both_ways_has_no_background_to_take_away(env, has_background):
     run = agent.train(env=env, **SHORT | {"envs": 16, "steps": 1100, "warmup": 1000})
-    saved = snapshots.find(str(run.folder), "run").weights
-    assert saved["trunk.0.calibrated"] and bool(saved["trunk.0.background"].any()) == has_background
+    motion = weights.load_network(snapshots.find(str(run.folder), "run"), "cpu").trunk[0]
+    assert motion.calibrated and bool(motion.background.any()) == has_background
