@@ -105,8 +105,7 @@ class CompressedFrames:
             self._reference = page[-1].copy()
         length = deltas.encode(page, self._reference, self._scratch)
         if not 0 <= length <= page.nbytes // 32:
-            count = repeats.encode(page, self._quick)
-            if count >= 0 and not 0 <= length <= count // 2:
+            if (count := repeats.encode(page, self._quick)) >= 0:
                 return self._quick[:count].tobytes() + bytes([_REPEATS])
             packed = self._compressor.compress(as_bytes(page))
             if length < 0 or 2 * len(packed) < length:
