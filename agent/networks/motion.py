@@ -81,12 +81,13 @@ class Motion(nn.Module, Layer):
     steered: Tensor
     calibrated: Tensor
     reads = torch.uint8
-    scrolls = False  # on both axes, so that no background stays put
 
-    def __init__(self, shape: tuple[int, ...], planes: int, padded: tuple[int, int]) -> None:
-        """The maps go on as background up to `padded`."""
+    def __init__(
+        self, shape: tuple[int, ...], planes: int, padded: tuple[int, int], scrolls: bool
+    ) -> None:
+        """The maps go on as background up to `padded`. What `scrolls` on both axes has none."""
         super().__init__()
-        self.shape, self.planes, self.padded = tuple(shape), planes, padded
+        self.shape, self.planes, self.padded, self.scrolls = tuple(shape), planes, padded, scrolls
         self.register_buffer(
             "background", torch.zeros(planes * shape[1], shape[2], dtype=torch.uint8)
         )
@@ -166,10 +167,13 @@ def _read_layer(text: str) -> Conv | nn.Module:
 
 
 class MotionTrunk(nn.Sequential):
-    def __init__(self, shape: tuple[int, ...], planes: int, layers: Sequence[str]) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], planes: int, layers: Sequence[str], scrolls: bool = False
+    ) -> None:
         wanted = [_read_layer(text) for text in layers]
         leading: Any = list(takewhile(lambda each: isinstance(each, Conv), wanted))
-        motion = Motion(shape, planes, (_padded(shape[1], leading), _padded(shape[2], leading)))
+        padded = _padded(shape[1], leading), _padded(shape[2], leading)
+        motion = Motion(shape, planes, padded, scrolls)
         motion.compiles = bool(leading) and first_convolution.fits(*leading[0])
         motion.compiles &= math.prod(shape[1:]) >= COMPARED
         super().__init__(motion)

@@ -108,12 +108,14 @@ _CONVOLUTIONAL: dict[str, Callable[[Shape], nn.Module]] = {
 }
 
 
-def make_trunk(settings: config.Network, shape: Shape, planes: int = 1) -> nn.Module:
+def make_trunk(
+    settings: config.Network, shape: Shape, planes: int = 1, scrolls: bool = False
+) -> nn.Module:
     """`shape` is (stack * planes, height, width) for a screen, and else (stack, size)."""
     name = settings.trunk
     if name == "motion":
         with plugins.making("network.trunk", name):
-            return MotionTrunk(shape, planes, settings.trunk_layers)
+            return MotionTrunk(shape, planes, settings.trunk_layers, scrolls)
     if name in _CONVOLUTIONAL:
         return _CONVOLUTIONAL[name](shape)
     if name in ("mlp", "board"):

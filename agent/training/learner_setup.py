@@ -59,11 +59,11 @@ def make(plan: Plan, device: torch.device) -> Learner:
         _check_batch_fits(plan, network)
     if plan.init:
         weights.fill(network, plan.init.weights, plan.init.folder)
-    view = plan.info.layout.view
-    for motion in (each for each in network.modules() if isinstance(each, Motion)):
-        motion.scrolls = bool(view and view.locator and all(view.locator.follows))
-        if plan.init and not names.same_game(plan.init.info.name, plan.info.name):
-            motion.calibrated.fill_(False)  # another game has another background
+        for module in network.modules():
+            if isinstance(module, Motion) and not names.same_game(
+                plan.init.info.name, plan.info.name
+            ):
+                module.calibrated.fill_(False)  # another game has another background
     return make_learner(network, settings, device)
 
 
