@@ -15,8 +15,8 @@ from statistics import median
 import benchlib
 
 GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
-GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3"]
-OURS = ["game.view=resized"]  # a key that earlier releases lack
+GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3", "actor=online"]
+OURS = ["game.view=resized", "stalling.cost=0"]  # keys that earlier releases lack
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
 START_STEPS = 8000
 PARTS = ("emulator", "acting", "update")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
@@ -29,7 +29,7 @@ def conv(channels, kernel, stride):
 @settings(max_examples=40)
 @given(
     layers=st.lists(
-        st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 3), st.integers(1, 2)),
+        st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 4), st.integers(1, 2)),
         max_size=2,
     ),
     # The first one's loops are compiled anew for each size, so the sizes are few.
@@ -43,6 +43,7 @@ def conv(channels, kernel, stride):
 def test_any_list_of_convolutions_equals_pytorchs(
     first, layers, planes, stack, sides, density, shift
 ):
+    assume(first[1] < 6 or min(sides) >= 28)  # or too few cells are left for the later kernels
     torch.manual_seed(0)
     layers = [first, *layers]
     trunk = MotionTrunk((stack * planes, *sides), planes, [conv(*each) for each in layers])
