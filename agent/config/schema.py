@@ -53,6 +53,7 @@ _MUNCHAUSEN = Only("with loss.munchausen", lambda s, _: s.loss.munchausen)
 _OUR_OPTIMIZER = Only("with a built-in optimiser", lambda s, _: ":" not in s.optimizer.kind)
 _PRIORITIES = Only("with a prioritized memory.sampler", lambda s, _: s.memory.sampler != "uniform")
 _EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
+_CLIPPED = Only("with clip_rewards=true", lambda s, _: s.clip_rewards)
 _UNCLIPPED = Only("with clip_rewards=false", lambda s, _: not s.clip_rewards)
 _PLAYING = Only("without updates", lambda s, _: not s.updates)
 _AVERAGING = Only("with ema above 0", lambda s, _: s.ema)
@@ -297,10 +298,15 @@ class Train(Command):
     batch_size: Annotated[Size, Field(le=65_536)] = key(32, "transitions in an update")
     gamma: Chance = key(0.99, "the discount")
     n_step: Horizon = key(1, "rewards summed before bootstrapping", FIXED)
-    clip_rewards: bool = key(True, "clip rewards to ±1, for learning only")
+    clip_rewards: bool = key(True, "clip rewards to ±1, or else softly, for learning only")
+    soft_clip: bool = key(
+        False, "learn each reward's square root, in units of the typical one", SHAPE, _CLIPPED
+    )
     scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
     update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
-    target_every: Size = key(2500, "updates per copy to the target network")
+    target_every: Count = key(
+        2500, "updates per copy to the target network; 0 makes the moving average the target"
+    )
     ema: Chance = key(
         0, "the rate of the weights' moving average, which is what is evaluated; 0 for none"
     )
@@ -335,5 +341,9 @@ class Train(Command):
         return max(self.n_step, self.schedule.n_step.end or 1)
 
     @property
+    def takes_roots(self) -> bool:
+        return self.clip_rewards and self.soft_clip
+
+    @property
     def scales_rewards(self) -> bool:
-        return self.scale_rewards and not self.clip_rewards
+        return self.soft_clip if self.clip_rewards else self.scale_rewards

@@ -46,10 +46,12 @@ class Learner:
         self.target = copy.deepcopy(network).requires_grad_(False)
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
+        if not settings.target_every:
+            self.target = self.ema
         self.lr = settings.lr
         self.lr_schedule: Callable[[float], float] = float  # from `lr` to the rate that holds now
         self.reset_optimizer()
-        self.rewards = RewardScale()
+        self.rewards = RewardScale(settings.takes_roots)
         self.updates = 0
         self.lesson = (lessons.Recurrent if network.carry_size else lessons.Lesson)(settings)
         self._cuda = self._cuda_update() if device.type == "cuda" else None
@@ -94,6 +96,7 @@ class Learner:
 
     def learn(self, memory: Replay, beta: float) -> dict[str, float]:
         """Draw a batch, update on it, and give the memory its new priorities. Returns metrics."""
+        self.lesson.reward_unit = float(self.online.reward_scale)
         priorities, metrics = self.update(self.lesson.draw(memory, beta, self.updates))
         self.lesson.give_back(memory, priorities)
         if self._cuda:
@@ -115,7 +118,7 @@ class Learner:
         self.updates += 1
         if self.settings.ema:
             self._average()
-        if self.updates % self.settings.target_every == 0:
+        if self.settings.target_every and self.updates % self.settings.target_every == 0:
             self.target.load_state_dict(self.online.state_dict())
         priorities = output.priority.numpy(force=True)
         metrics = {name: _mean(value) for name, value in output.metrics.items()}
@@ -156,8 +159,9 @@ class Learner:
             self.online.trunk.observe(torch.from_numpy(batch.obs).to(self.device))
         if self.settings.scales_rewards:
             before = float(self.online.reward_scale)
-            if (scale := self.rewards.suggest(before)) != before:
-                log.info("Rewards are learned in units of %g from here on.", scale)
+            if (scale := self.rewards.suggest(before, untrained=not self.updates)) != before:
+                what = "Rewards' square roots" if self.settings.takes_roots else "Rewards"
+                log.info("%s are learned in units of %g from here on.", what, scale)
                 for network in (self.online, self.target, self.ema):
                     network.reward_scale.fill_(scale)
 

@@ -22,6 +22,7 @@ class Lesson:
     def __init__(self, settings: config.Train) -> None:
         self.settings = settings
         self.room: Batch | None = None  # to sample into
+        self.reward_unit = 1.0
 
     def draw(self, memory: Replay, beta: float, updates: int) -> Batch:
         self.room = memory.sample(self.settings.batch_size, beta, out=self.room)
@@ -32,7 +33,7 @@ class Lesson:
         stalling = self.settings.stalling
         if not stalling.cost:
             return np.zeros(len(ids), np.float32)
-        return np.float32(stalling.cost) * (
+        return np.float32(stalling.cost * self.reward_unit) * (
             memory.steps_unrewarded(ids, stalling.after) == stalling.after
         )
 
@@ -63,11 +64,8 @@ class Demonstrated(Lesson):
 
     def draw(self, memory: Replay, beta: float, updates: int) -> Batch:
         settings, imitation, shown = self.settings, self.settings.imitation, self.demonstrations
-        shown.gamma, shown.horizon, shown.clip_rewards = (
-            memory.gamma,
-            memory.horizon,
-            memory.clip_rewards,
-        )
+        for name in ("gamma", "horizon", "clip_rewards", "soft_clip"):
+            setattr(shown, name, getattr(memory, name))
         since = updates - imitation.updates
         count = max(round(settings.batch_size * (imitation.share if since >= 0 else 1)), 1)
         self._strength = min(max(1 - since * settings.update_every / imitation.steps, 0), 1)

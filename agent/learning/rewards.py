@@ -5,25 +5,29 @@ import math
 import numpy as np
 
 _TOLERANCE = 8  # a new unit upsets all that was learned, so it waits for a large mismatch
+_EARLY_TOLERANCE, _FEW_REWARDS = 2, 100  # for roots, whose values must fit a narrow range of bins
 
 
 class RewardScale:
     """Follows the mean size of the rewards that are not zero, in powers of two."""
 
-    def __init__(self) -> None:
-        self._total, self._count = 0.0, 0
+    def __init__(self, of_roots: bool = False) -> None:
+        self._of_roots, self._total, self._count = of_roots, 0.0, 0
 
     @property
     def seen_any(self) -> bool:
         return self._count > 0
 
     def observe(self, rewards: np.ndarray) -> None:
-        self._total += float(np.abs(rewards).sum(dtype=float))
+        sizes = np.sqrt(np.abs(rewards)) if self._of_roots else np.abs(rewards)
+        self._total += float(sizes.sum(dtype=float))
         self._count += int(np.count_nonzero(rewards))
 
-    def suggest(self, current: float) -> float:
+    def suggest(self, current: float, untrained: bool) -> float:
         typical = self._total / self._count if self._count else current
-        if current / _TOLERANCE <= typical <= current * _TOLERANCE:
+        early = self._of_roots and (untrained or self._count < _FEW_REWARDS)
+        tolerance = _EARLY_TOLERANCE if early else _TOLERANCE
+        if current / tolerance <= typical <= current * tolerance:
             return current
         return 2.0 ** min(max(round(math.log2(typical)), -120), 120)
 

@@ -53,6 +53,7 @@ class Replay:
         self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
         self.gamma, self.clip_rewards = checks.number("gamma", gamma, 1), bool(clip_rewards)
         self.horizon = self.n_step  # may be lowered at any time: returns are summed when sampling
+        self.soft_clip = False  # whether clipping takes the square root. It is not saved
         self.frame_blanks = packing.blanks(frame_shape, dtype)
         self._frame_packing = Packing(self.frame_blanks) if packing.is_nested(frame_shape) else None
         self.blank = (
@@ -457,6 +458,7 @@ class Replay:
             n_step,
             self.gamma,
             clip,
+            self.soft_clip,
             batch.id,
             batch.action,
             batch.reward,

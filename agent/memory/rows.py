@@ -81,6 +81,7 @@ def trace_transitions(
     n_step: int,
     gamma: float,
     clip: bool,
+    soft: bool,
     out_id: np.ndarray,
     out_action: np.ndarray,
     out_reward: np.ndarray,
@@ -102,7 +103,10 @@ def trace_transitions(
             if not _follows(marks[following]):
                 break
             last = following
-            total += discount * (min(max(rewards[last], -1.0), 1.0) if clip else rewards[last])
+            reward = np.float64(rewards[last])
+            if clip:
+                reward = np.sign(reward) * (np.sqrt(abs(reward)) if soft else min(abs(reward), 1))
+            total += discount * reward
             discount *= gamma
             if marks[last] & TERMINAL:
                 discount = 0.0

@@ -81,7 +81,8 @@ class QNetwork(nn.Module):
         last = SharedBiasLinear if parts.shared_bias else linear
         self.advantage = last(parts.hidden, actions * outputs)
         self.value = linear(parts.hidden, outputs) if parts.dueling else None
-        self.register_buffer("reward_scale", torch.ones(()), persistent=settings.scale_rewards)
+        scaled = settings.scale_rewards or settings.soft_clip
+        self.register_buffer("reward_scale", torch.ones(()), persistent=scaled)
 
     def _count_features(self, stack: Tensor, name: str) -> int:
         try:

@@ -31,7 +31,8 @@ class Diagnosis:
 
     def diverged(self, mean_q: float, memory: Replay, step: int) -> str | None:
         horizon = 1 / max(1 - memory.gamma, 1 / max(step, 1))
-        if abs(mean_q) > 3 * (self._largest_reward + 1) * horizon and not memory.clip_rewards:
+        bounded = memory.clip_rewards and not memory.soft_clip
+        if abs(mean_q) > 3 * (self._largest_reward + 1) * horizon and not bounded:
             rewards = (memory.column(env, memory.ticks).reward for env in range(memory.envs))
             self._largest_reward = max(
                 self._largest_reward, *(np.abs(each).max(initial=0) for each in rewards)

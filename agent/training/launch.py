@@ -285,8 +285,6 @@ def _experience(plan: Plan) -> Experience:
     frames, choice = build.choose_store(settings, info)
     if plan.resume:
         experience = plan.resume.experience(frames)
-        for memory in (experience.training, experience.validation):
-            memory.gamma, memory.clip_rewards = settings.gamma, settings.clip_rewards
     else:
         experience = Experience(
             build.header(settings, info),
@@ -304,5 +302,8 @@ def _experience(plan: Plan) -> Experience:
                 experience = replace(
                     experience, demonstrations=importer.load_whole(source, experience.header, room)
                 )
+    for memory in (experience.training, experience.validation):
+        memory.gamma = settings.gamma
+        memory.clip_rewards, memory.soft_clip = settings.clip_rewards, settings.soft_clip
     log.info(choice)
     return experience

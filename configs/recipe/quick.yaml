@@ -9,9 +9,10 @@ schedule: {lr: {share: 0.2, steps: 1_000_000}}
 batch_size: 64
 n_step: 3
 update_every: 16
-target_every: 50
-ema: 0.005
+target_every: 0
+ema: 0.01
 actor: ema
+soft_clip: true
 log_every: 5000
 sticky: 0.25
 game: {view: centred, height: 42, width: 42, stack: 4, max_pool: false}
@@ -28,6 +29,7 @@ following_player:  # once the view is known to be centred
   loss: {shift: 0}
 beyond_atari:  # rewards may have any scale, and their sizes matter
   clip_rewards: false
+  soft_clip: false
   scale_rewards: true
   sticky: 0
   stalling: {cost: 0}  # a task may well pay only at its end
