@@ -232,7 +232,7 @@ class Imitation(Section):
 
 
 class Stalling(Section):
-    cost: Amount = key(0, "how much stalling for ever is worse than a reward of 0, in rewards")
+    cost: Amount = key(0, "how much worse than nothing stalling for ever is, in typical rewards")
     after: Size = key(1000, "the steps with no reward that count as stalling", only=_CHARGED)
 
 

@@ -144,6 +144,14 @@ def test_the_target_network_lags_and_then_catches_up(recipe):
     assert same_weights(learner.target, learner.online)
 
 
+def test_the_default_target_is_the_moving_average():
+    learner, history = make_learner("quick", {"ema": 0.5}, (4, 42, 42)), []
+    for _ in range(3):
+        learner.update(pixel_batch())
+        history.append(learner.online.value.weight.detach().clone())
+    assert_close(learner.target.value.weight, history[0] / 4 + history[1] / 4 + history[2] / 2)
+
+
 @BOTH_PATHS
 def test_importance_weights_scale_the_loss_and_its_gradient(recipe):
     def update(weight):

@@ -7,7 +7,7 @@ import agent
 from agent.exchange.experience import CARRY
 from agent.learning.lessons import Lesson, Recurrent
 from agent.memory import Replay
-from helpers import KEYS, make_network
+from helpers import KEYS, make_learner, make_network
 
 
 @given(seed=st.integers(0, 999), ticks=st.integers(8, 60), most=st.integers(1, 30))
@@ -34,6 +34,17 @@ def test_what_stalling_costs_by_hand(lesson):
     by_tick = dict(zip(batch.obs[:, 0, 0].tolist(), batch.reward.tolist(), strict=True))
     assert by_tick == {0: 0, 1: 0, 2: 1 - 0.5, 3: 0, 4: 0, 5: -0.5, 6: -2}
     assert memory.get([5, 6]).reward.tolist() == [0, 0]  # what is stored stays the game's own
+
+
+def test_the_cost_of_stalling_is_in_typical_rewards():
+    memory = Replay(9, (1,), np.float32, stack=1, gamma=0.75)
+    for _ in range(9):
+        memory.add(np.float32([[0]]), [0], [0], [False], [False])
+    learner = make_learner("vector", {"stalling.cost": 2, "stalling.after": 2}, (1, 1))
+    learner.rewards.observe(np.float32([64]))
+    for _ in range(2):
+        learner.learn(memory, 0.4)
+    assert learner.lesson.room.reward.min() == -2 * 64 * 0.25
 
 
 @pytest.mark.parametrize(("cost", "score"), [(0, 0), (5, -20)])
