@@ -11,6 +11,7 @@ from agent.envs.view.player import STEADY, commonest, find_player, flows, scene_
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
 _MOVING = 6  # and one that is no scenery, such as a ball in the colour of the walls
+_SPECK = 40  # pixels. A pellet has about 8, and a power pill about 28
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
 # By whether the view follows (down, across), and for each axis that does: the pixels that its
 # cells would span if all were as fine as at the player, and how far they do reach each way.
@@ -74,6 +75,15 @@ def _hidden(last: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.any(unseen > present / 10, axis=0))
 
 
+def _without_specks(scenery: np.ndarray) -> np.ndarray:
+    """A small patch of one colour may be there to collect, even if random play never reached it."""
+    kept = scenery.copy()
+    for key in np.unique(scenery[scenery > 0]):
+        _, patches, facts, _ = cv2.connectedComponentsWithStats(np.uint8(scenery == key))
+        kept[(scenery == key) & (facts[patches, cv2.CC_STAT_AREA] <= _SPECK)] = KEYS - 1
+    return kept
+
+
 def fit(
     earlier: np.ndarray,
     last: np.ndarray,
@@ -97,15 +107,16 @@ def fit(
     for step, screen in enumerate(last):
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
     background, steadiness = commonest(last)
-    scenery = pack(np.where(steadiness >= STEADY, background, KEYS - 1))
+    scenery = np.where(steadiness >= STEADY, background, KEYS - 1)
     locator, turns = None, False
     if centred:
         shown, flow = flows(last, background, int(last.max()) + 1)
         locator = find_player(last, actions, shown, flow, background, steadiness)
         turns = locator is None and scene_turns(flow, actions)
+    if locator and all(locator.follows):  # no background is taken from such a view's frames
+        scenery = _without_specks(scenery)
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
     codes = pack(_codes(counts[colours]))
-    return View(
-        list(last.shape[1:]), colours, codes, scenery, rows, columns, locator, hidden, turns
-    )
+    screen = list(last.shape[1:])
+    return View(screen, colours, codes, pack(scenery), rows, columns, locator, hidden, turns)
