@@ -62,6 +62,17 @@ def test_aliens_eggs_show_on_both_sides_though_each_screen_has_only_one():
     assert eggs_by_side(alone)[0] < 5 and eggs_by_side(shown)[0] > 30
 
 
+def test_pellets_that_random_play_never_reached_are_no_scenery_and_walls_are():
+    view, game = fitted("MsPacman"), AtariGame(probed("MsPacman"), 0)
+    game.reset(0)
+    keys = view.keys[coarse(game.ale.getScreenRGB())][:170]
+    _, patches, boxes, _ = cv2.connectedComponentsWithStats(np.uint8(keys == keys[2, 2]))
+    pellets = np.flatnonzero((boxes[:, 2:4] == [4, 2]).all(1))
+    is_scenery = keys == view.scenery[:170]
+    assert len(pellets) > 140 and not is_scenery[np.isin(patches, pellets)].any()
+    assert is_scenery[patches == patches[2, 2]].all()
+
+
 def test_where_the_whole_screen_turns_the_view_stays_plain():
     view = fitted("BattleZone", 800)
     assert view.locator is None and view.turns
