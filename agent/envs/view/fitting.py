@@ -79,8 +79,9 @@ def _without_specks(scenery: np.ndarray) -> np.ndarray:
     """A small patch of one colour may be there to collect, even if random play never reached it."""
     kept = scenery.copy()
     for key in np.unique(scenery[scenery > 0]):
-        _, patches, facts, _ = cv2.connectedComponentsWithStats(np.uint8(scenery == key))
-        kept[(scenery == key) & (facts[patches, cv2.CC_STAT_AREA] <= _SPECK)] = KEYS - 1
+        has_key = scenery == key
+        _, patches, facts, _ = cv2.connectedComponentsWithStats(has_key.astype(np.uint8))
+        kept[has_key & (facts[patches, cv2.CC_STAT_AREA] <= _SPECK)] = KEYS - 1
     return kept
 
 
