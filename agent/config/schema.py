@@ -305,7 +305,9 @@ class Train(Command):
     scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
     update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
     target_every: Count = key(
-        2500, "updates per copy to the target network; 0 makes the moving average the target"
+        2500,
+        "updates per copy to the target network. With 0, the moving average is the target, or "
+        "if there is none, a copy every 50 updates",
     )
     ema: Chance = key(
         0, "the rate of the weights' moving average, which is what is evaluated; 0 for none"

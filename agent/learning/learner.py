@@ -23,6 +23,7 @@ from agent.networks.q_network import QNetwork
 
 log = logging.getLogger(__name__)
 _OBSERVE_EVERY = 16  # updates between two looks at the inputs' statistics
+_COPY_EVERY = 50  # for a target that was to be the moving average, where none is kept
 _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer.clip=10."
 
 
@@ -46,7 +47,7 @@ class Learner:
         self.target = copy.deepcopy(network).requires_grad_(False)
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
-        if not settings.target_every:
+        if settings.ema and not settings.target_every:
             self.target = self.ema
         self.lr = settings.lr
         self.lr_schedule: Callable[[float], float] = float  # from `lr` to the rate that holds now
@@ -118,7 +119,8 @@ class Learner:
         self.updates += 1
         if self.settings.ema:
             self._average()
-        if self.settings.target_every and self.updates % self.settings.target_every == 0:
+        copy_every = self.settings.target_every or _COPY_EVERY
+        if self.target is not self.ema and self.updates % copy_every == 0:
             self.target.load_state_dict(self.online.state_dict())
         priorities = output.priority.numpy(force=True)
         metrics = {name: _mean(value) for name, value in output.metrics.items()}

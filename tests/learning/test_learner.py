@@ -152,6 +152,13 @@ def test_the_default_target_is_the_moving_average():
     assert_close(learner.target.value.weight, history[0] / 4 + history[1] / 4 + history[2] / 2)
 
 
+def test_with_no_average_the_default_target_still_lags():
+    learner, batch = make_learner("quick", {"ema": 0}, (4, 42, 42)), pixel_batch()
+    for update in range(1, 51):
+        learner.update(batch)
+        assert same_weights(learner.target, learner.online) == (update == 50)
+
+
 @BOTH_PATHS
 def test_importance_weights_scale_the_loss_and_its_gradient(recipe):
     def update(weight):
