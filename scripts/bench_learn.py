@@ -4,6 +4,7 @@
 
 Each run is stopped at each time, start-up included, scored on 10 whole games, and resumed.
 A unit is the time that one bare Pong emulator needs for 1,000,000 agent steps.
+It is the shortest of several measurements, since a slow moment would give a run extra time.
 If the games include Atari-5's, its score is given too. Its protocol has sticky=0.25.
 """
 
@@ -35,9 +36,8 @@ def evaluate(run: Path, *keys: str) -> Any:
     return benchlib.run_agent("eval", f"checkpoint={run}", "episodes=10", *keys)[0]
 
 
-def learning_curve(run: Path, keys: list[str], times: list[float]) -> Iterator[Point]:
-    unit, spent = 1e6 / benchlib.bare_rate(15), 0.0  # afresh, as machines drift
-    words = [*keys, f"run={run}"]
+def learning_curve(run: Path, keys: list[str], times: list[float], unit: float) -> Iterator[Point]:
+    words, spent = [*keys, f"run={run}"], 0.0
     for units in sorted(times):
         minutes = (units - spent) * unit / 60
         trained, cost = benchlib.run_agent("train", *words, f"minutes={minutes}")
@@ -78,13 +78,13 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
     by_time: dict[float, dict[str, list[Point]]] = {units: {} for units in sorted(options.units)}
-    table = []
+    table, unit = [], 1e6 / max(benchlib.bare_rate(5) for _ in range(8))
     with tempfile.TemporaryDirectory() as scratch:
         for game in options.games:
             for seed in options.seeds:
                 run = Path(options.keep or scratch, f"{game}-{seed}")
                 keys = [f"env={game}", f"seed={seed}", *options.keys]
-                for point in learning_curve(run, keys, options.units):
+                for point in learning_curve(run, keys, options.units, unit):
                     print(f"{game}, seed {seed}: {point}", flush=True)
                     by_time[point.units].setdefault(game, []).append(point)
             random = {"random play": evaluate(run, "epsilon=1")["mean"]}
