@@ -136,7 +136,9 @@ def _joined(parts: list[Tensor], axis: int) -> Tensor:
 def make_encoder(layout: Layout, stack: int, size: Shape, settings: config.Network) -> nn.Module:
     """The bare trunk where a frame is just what it reads, and otherwise `Encoders`."""
     if (layout.planes == 1 and not layout.size) or (layout.view and settings.trunk == "motion"):
-        scrolls = bool(layout.view and layout.view.locator and all(layout.view.locator.follows))
+        scrolls = bool(
+            layout.view and layout.view.locator and layout.view.locator.follows_both_ways
+        )
         return make_trunk(settings, (stack * layout.planes, *size), layout.planes, scrolls)
     if not (layout.screens or layout.mask or settings.normalize or settings.trunk == "board"):
         return make_trunk(settings, (stack, layout.size))

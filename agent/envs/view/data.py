@@ -49,6 +49,10 @@ class Locator:
     usual: list[int]  # the row and column that stand for a player who is not seen
     follows: list[bool]  # whether the view moves with the player: down, and across
 
+    @property
+    def follows_both_ways(self) -> bool:
+        return all(self.follows)
+
 
 class Scenery(NamedTuple):
     """A screen with nothing but scenery on it, summed once. Frames add only what differs from it.

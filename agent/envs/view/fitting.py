@@ -114,7 +114,7 @@ def fit(
         shown, flow = flows(last, background, int(last.max()) + 1)
         locator = find_player(last, actions, shown, flow, background, steadiness)
         turns = locator is None and scene_turns(flow, actions)
-    if locator and all(locator.follows):  # no background is taken from such a view's frames
+    if locator and locator.follows_both_ways:  # no background is taken from such a view's frames
         scenery = _without_specks(scenery)
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
