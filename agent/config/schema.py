@@ -298,7 +298,9 @@ class Train(Command):
     batch_size: Annotated[Size, Field(le=65_536)] = key(32, "transitions in an update")
     gamma: Chance = key(0.99, "the discount")
     n_step: Horizon = key(1, "rewards summed before bootstrapping", FIXED)
-    clip_rewards: bool = key(True, "clip rewards to ±1, or else softly, for learning only")
+    clip_rewards: bool = key(
+        True, "clip rewards for learning only: to ±1, unless `soft_clip` is on"
+    )
     soft_clip: bool = key(
         False, "learn each reward's square root, in units of the typical one", SHAPE, _CLIPPED
     )
@@ -341,6 +343,11 @@ class Train(Command):
     @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.schedule.n_step.end or 1)
+
+    @property
+    def copy_every(self) -> int:
+        """Updates per copy to the target network, or 0 if the moving average is the target."""
+        return self.target_every or (0 if self.ema else 50)
 
     @property
     def takes_roots(self) -> bool:

@@ -23,7 +23,6 @@ from agent.networks.q_network import QNetwork
 
 log = logging.getLogger(__name__)
 _OBSERVE_EVERY = 16  # updates between two looks at the inputs' statistics
-_COPY_EVERY = 50  # for a target that was to be the moving average, where none is kept
 _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer.clip=10."
 
 
@@ -47,7 +46,8 @@ class Learner:
         self.target = copy.deepcopy(network).requires_grad_(False)
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
-        if settings.ema and not settings.target_every:
+        if not settings.copy_every:
+            # It is saved under both names, so that a resume may give the target its own copy.
             self.target = self.ema
         self.lr = settings.lr
         self.lr_schedule: Callable[[float], float] = float  # from `lr` to the rate that holds now
@@ -119,8 +119,7 @@ class Learner:
         self.updates += 1
         if self.settings.ema:
             self._average()
-        copy_every = self.settings.target_every or _COPY_EVERY
-        if self.target is not self.ema and self.updates % copy_every == 0:
+        if self.settings.copy_every and self.updates % self.settings.copy_every == 0:
             self.target.load_state_dict(self.online.state_dict())
         priorities = output.priority.numpy(force=True)
         metrics = {name: _mean(value) for name, value in output.metrics.items()}
@@ -152,7 +151,7 @@ class Learner:
         """Show the warm-up's transitions to a trunk that wants their statistics."""
         batch = devices.as_transitions(warmup, self.device)
         layers.calibrate(self.online.trunk, batch.obs, batch.action, batch.next_obs)
-        for network in (self.target, self.ema):
+        for network in {self.target, self.ema} - {self.online}:
             network.load_state_dict(self.online.state_dict())
 
     @torch.no_grad()
@@ -164,7 +163,7 @@ class Learner:
             if (scale := self.rewards.suggest(before, untrained=not self.updates)) != before:
                 what = "Rewards' square roots" if self.settings.takes_roots else "Rewards"
                 log.info("%s are learned in units of %g from here on.", what, scale)
-                for network in (self.online, self.target, self.ema):
+                for network in {self.online, self.target, self.ema}:
                     network.reward_scale.fill_(scale)
 
     @torch.no_grad()
