@@ -16,7 +16,6 @@ import benchlib
 
 GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
 GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3", "actor=online"]
-GREY += ["target_every=50"]
 OURS = ["game.view=resized", "stalling.cost=0", "soft_clip=false"]  # earlier releases lack these
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
 START_STEPS = 8000

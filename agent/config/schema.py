@@ -306,11 +306,7 @@ class Train(Command):
     )
     scale_rewards: bool = key(False, "learn in units of the typical reward", SHAPE, _UNCLIPPED)
     update_every: Positive = key(4, "steps per update; may be a fraction", only=_PLAYING)
-    target_every: Count = key(
-        2500,
-        "updates per copy to the target network. With 0, the moving average is the target, or "
-        "if there is none, a copy every 50 updates",
-    )
+    target_every: Size = key(2500, "updates per copy to the target network")
     ema: Chance = key(
         0, "the rate of the weights' moving average, which is what is evaluated; 0 for none"
     )
@@ -343,11 +339,6 @@ class Train(Command):
     @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.schedule.n_step.end or 1)
-
-    @property
-    def copy_every(self) -> int:
-        """Updates per copy to the target network, or 0 if the moving average is the target."""
-        return self.target_every or (0 if self.ema else 50)
 
     @property
     def takes_roots(self) -> bool:

@@ -46,9 +46,6 @@ class Learner:
         self.target = copy.deepcopy(network).requires_grad_(False)
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
-        if not settings.copy_every:
-            # It is saved under both names, so that a resume may give the target its own copy.
-            self.target = self.ema
         self.lr = settings.lr
         self.lr_schedule: Callable[[float], float] = float  # from `lr` to the rate that holds now
         self.reset_optimizer()
@@ -119,7 +116,7 @@ class Learner:
         self.updates += 1
         if self.settings.ema:
             self._average()
-        if self.settings.copy_every and self.updates % self.settings.copy_every == 0:
+        if self.updates % self.settings.target_every == 0:
             self.target.load_state_dict(self.online.state_dict())
         priorities = output.priority.numpy(force=True)
         metrics = {name: _mean(value) for name, value in output.metrics.items()}

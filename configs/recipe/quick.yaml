@@ -9,7 +9,7 @@ schedule: {lr: {share: 0.2, steps: 1_000_000}}
 batch_size: 64
 n_step: 3
 update_every: 16
-target_every: 0
+target_every: 50
 ema: 0.01
 actor: ema
 soft_clip: true

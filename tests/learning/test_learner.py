@@ -144,26 +144,8 @@ def test_the_target_network_lags_and_then_catches_up(recipe):
     assert same_weights(learner.target, learner.online)
 
 
-def test_the_default_target_is_the_moving_average():
-    learner, history = make_learner("quick", {"ema": 0.5}, (4, 42, 42)), []
-    for _ in range(3):
-        learner.update(pixel_batch())
-        history.append(learner.online.value.weight.detach().clone())
-    assert_close(learner.target.value.weight, history[0] / 4 + history[1] / 4 + history[2] / 2)
-
-
-def test_a_target_that_gets_its_own_copy_on_a_resume_starts_from_the_average():
-    before = make_learner("quick", {}, (4, 42, 42))
-    for _ in range(2):
-        before.update(pixel_batch())
-    after = make_learner("quick", {"target_every": 50}, (4, 42, 42))
-    after.set_state(before.get_state())
-    assert after.target is not after.ema
-    assert same_weights(after.target, before.ema)
-
-
-def test_with_no_average_the_default_target_still_lags():
-    learner, batch = make_learner("quick", {"ema": 0}, (4, 42, 42)), pixel_batch()
+def test_the_default_target_is_copied_every_50_updates():
+    learner, batch = make_learner("quick", {}, (4, 42, 42)), pixel_batch()
     for update in range(1, 51):
         learner.update(batch)
         assert same_weights(learner.target, learner.online) == (update == 50)
