@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from agent.training.stored_agent import Scores
 
 __all__ = ["UserError", "evaluate", "load", "report", "train"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 _Checkpoint = str | os.PathLike[str]
 
 
@@ -69,9 +69,9 @@ def load(
     return load_player(keys, device)
 
 
-def report(runs: _Checkpoint = "checkpoints", *, to: _Checkpoint | None = None) -> "Report":
+def report(runs: _Checkpoint = "checkpoints", **keys: Any) -> "Report":
     """The `report` command. Its JSON fields are the result's attributes."""
     from agent import config
     from agent.study.report import Report
 
-    return Report(config.validate(config.Report, {"runs": runs, "to": to}))
+    return Report(config.validate(config.Report, {"runs": runs} | keys))

@@ -50,7 +50,7 @@ def measure(kind: str, rows: int, path: Path) -> list[float]:
         writer.export(experience, path)
     experience.training.clear()
     with benchlib.measuring() as importing, closing(reader(path, header)) as source:
-        importer.load(source, experience)
+        importer.load(source, header, experience.validation, lambda _: experience.training, rows)
     return [n for c in (exporting, importing) for n in (c.seconds, (c.peak - c.before) / 1e6)]
 
 

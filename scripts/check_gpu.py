@@ -29,8 +29,9 @@ SHORT = {"envs": 4, "warmup": 200, "update_every": 8, "memory.capacity": 2000, "
 def agrees(keys: dict[str, object], device: str) -> str:
     plan = make_plan(keys | {"game.view": "resized"})
     cpu, gpu = (learner_setup.trial_update(plan, torch.device(each)) for each in ("cpu", device))
-    np.testing.assert_allclose(gpu, cpu, rtol=0.05, atol=0.05)
-    return f"within {np.abs(gpu - cpu).max():.0e}"
+    if fault := gpu.fault_beside(cpu):
+        raise AssertionError(fault)
+    return f"within {np.abs(gpu.outputs - cpu.outputs).max():.0e}"
 
 
 def speed(keys: dict[str, object], folder: Path, steps: int) -> str:

@@ -57,8 +57,7 @@ def run(*command: object) -> None:
         sys.exit("Set-up failed, for the reason above. Run the command again once that is mended.")
 
 
-def make_venv() -> None:
-    python = choose_python()
+def make_venv(python: list[str]) -> None:
     if passes(python, "import ensurepip"):
         run(*python, "-m", "venv", "--clear", VENV)
     else:  # as on Colab and Debian
@@ -68,7 +67,7 @@ def make_venv() -> None:
 
 def pins(has_torch: bool) -> list[str]:
     """A PyTorch that is there already may be the user's own build."""
-    unpinned = ["torch=="] * has_torch
+    unpinned = ["torch=="] if has_torch else []
     if "0" < platform.mac_ver()[0] < "15":  # the pinned release has no wheel for it
         unpinned.append("opencv-python-headless==")
     return [pin for pin in PINS.read_text().splitlines() if not pin.startswith(tuple(unpinned))]
@@ -84,19 +83,35 @@ def install_cpu_torch() -> None:
     )
 
 
+def require_wheels(extra: str, python: list[str]) -> None:
+    """Say so at once where pip would go on to need a compiler."""
+    if "0" < platform.mac_ver()[0] < "14":
+        sys.exit("macOS 14 or later is needed: PyAV has no ready-made package for this one.")
+    if extra == "retro" and sys.platform == "win32":
+        sys.exit("stable-retro has no ready-made package for Windows. Use console games under WSL.")
+    if extra == "bench" and not passes(python, "import sys; assert sys.version_info < (3, 14)"):
+        sys.exit(
+            "cpprb has no ready-made package for Python 3.14. For bench, delete .venv and set "
+            "PYTHON to an earlier one."
+        )
+
+
 def prepare(extra: str = "") -> None:
     stamps = [VENV / f".installed-{name}" for name in ("base", extra or "base")]
     inputs = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes() + PINS.read_bytes()
     wanted, python = hashlib.sha256(inputs).hexdigest().encode(), [str(PYTHON)]
     needed = ["agent", "torch", "ale_py"]
     if not passes(python, HAS_WHEELS + FINDS.format(["pip"])):
-        make_venv()
+        require_wheels(extra, base := choose_python())
+        make_venv(base)
     elif (
         stamps[1].exists()
         and stamps[1].read_bytes() == wanted
         and passes(python, FINDS.format(needed))
     ):
         return
+    else:
+        require_wheels(extra, python)
     print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr)
     # Compiling every module takes longer than installing it. Python caches those that it imports.
     bytecode = "--compile" if os.environ.get("PYTHONDONTWRITEBYTECODE") else "--no-compile"

@@ -9,8 +9,9 @@ import pytest
 import safetensors.numpy
 
 import agent
+from agent.checkpoint import snapshots
 from agent.memory import Replay, read_table
-from helpers import ROOT, lines, weights
+from helpers import CARTPOLE, PONG, ROOT, lines, weights
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -70,3 +71,23 @@ def test_version_1_tables_open(name):
     memory = Replay(20, (4,), np.float32, stack=1)
     assert read_table(memory, FIXTURES / "v2" / name) == 12
     assert memory.get(memory.ids()).action.tolist() == [0, 1] * 6
+
+
+def test_version_3_files_open(cli, monkeypatch):
+    shutil.copytree(FIXTURES / "v3", "v3")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("v3/minari").absolute()))
+    scores = [agent.evaluate(each, episodes=2).scores for each in ("v3/cartpole", "v3/hub")]
+    assert scores[0] == scores[1]
+    for name, source in (("run", "v3/cartpole"), ("dataset", "minari:cartpole-v0")):
+        cli("train", *CARTPOLE, "envs=1", f"memory.load={source}", "updates=3", f"run={name}")
+    assert weights("run") == weights("dataset")
+    assert "Loaded 6 steps" in cli("train", *PONG, "demonstrations=v3/play.sqlite", "steps=0").err
+
+
+def test_a_version_3_run_with_a_centred_view_resumes_with_its_soft_clipping(cli):
+    shutil.copytree(FIXTURES / "v3/qbert", "run")
+    memory = snapshots.find("run", "run").experience().training
+    assert memory.get(memory.ids()).reward.max() >= 5  # the root of a cube's 25 points
+    outcome = cli("train", "resume=run", "steps=1800")
+    assert "follows the player" in outcome.err and "did not replay" not in outcome.err
+    assert outcome.out["updates"] == 18

@@ -2,9 +2,11 @@
 
 import importlib
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from helpers import ROOT
 
@@ -51,3 +53,30 @@ def test_a_machine_with_nvidia_gets_pypis_build(set_up):
 
 def test_a_users_own_build_is_left_alone(set_up):
     assert set_up(own_torch=True) == ([False], False)
+
+
+@pytest.mark.parametrize(
+    ("extra", "system", "mac", "cause"),
+    [
+        ("", "darwin", "13.6", "macOS 14"),
+        ("retro", "win32", "", "WSL"),
+        ("bench", "linux", "", "3.14"),
+    ],
+)
+def test_set_up_says_first_where_there_is_no_wheel(set_up, monkeypatch, extra, system, mac, cause):
+    make_venv = importlib.import_module("make_venv")
+    monkeypatch.setattr(make_venv.sys, "platform", system)
+    monkeypatch.setattr(make_venv.platform, "mac_ver", lambda: (mac, "", ""))
+    monkeypatch.setattr(make_venv, "passes", lambda _, code: "< (3, 14)" not in code)
+    monkeypatch.setattr(make_venv.subprocess, "run", lambda *_, **__: pytest.fail("pip was run"))
+    with pytest.raises(SystemExit, match=cause):
+        make_venv.prepare(extra)
+
+
+def test_the_lower_bounds_have_what_is_used():
+    """`jpeg_encoding=` came with Minari 0.5.4, and the command `hf` with huggingface_hub 0.34."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert "0.5.3" not in Requirement(extras["minari"][0]).specifier
+    assert "0.33.5" not in Requirement(extras["hub"][0]).specifier

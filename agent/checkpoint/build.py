@@ -16,6 +16,7 @@ from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange.experience import CARRY, NOTES, Header
 from agent.memory import Batch, Proportional, Rank, Replay, Uniform
 from agent.memory.frames import quick_bytes
+from agent.memory.returns import Returns
 
 _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and the sampler
 _ALE_FRAMES = 108_000
@@ -80,9 +81,9 @@ def row_bytes(settings: config.Train, info: EnvInfo) -> dict[str, int]:
     return {"raw": frame + _ROW_OVERHEAD, "compressed": packed + _ROW_OVERHEAD}
 
 
-def choose_store(settings: config.Train, info: EnvInfo) -> tuple[str, str]:
+def choose_store(settings: config.Train, info: EnvInfo, capacity: int = 0) -> tuple[str, str]:
     """The frame store and a line for the log. Refuses a capacity that cannot fit."""
-    capacity, per_row = settings.memory.capacity, row_bytes(settings, info)
+    capacity, per_row = capacity or settings.memory.capacity, row_bytes(settings, info)
     room = machine.usable_ram()
     store: str = settings.memory.frames
     if store == "auto":
@@ -92,21 +93,23 @@ def choose_store(settings: config.Train, info: EnvInfo) -> tuple[str, str]:
     need, free = (machine.format_bytes(size) for size in (capacity * per_row[store], room))
     if capacity * per_row[store] > room:
         other = " or set memory.frames=compressed" * (per_row["compressed"] < per_row[store])
-        raise UserError(
-            f"memory.capacity={capacity:,} needs about {need} of RAM with {store} frames, and "
-            f"{free} is free. Lower it to {room // per_row[store]:,} or less{other}."
-        )
+        cost = f"about {need} of RAM with {store} frames, and {free} is free"
+        most = f"{room // per_row[store]:,} or less{other}"
+        if capacity > settings.memory.capacity:
+            raise UserError(
+                f"The {capacity:,} steps of memory.load need {cost}. "
+                f"To learn from the newest alone, set memory.capacity to {most}."
+            )
+        raise UserError(f"memory.capacity={capacity:,} needs {cost}. Lower it to {most}.")
     held = f"{capacity:,} steps" + f" as {store} frames" * (info.kind != "vector")
     return store, f"The memory holds {held}, in about {need} of {free} free RAM."
 
 
-def training_memory(settings: config.Train, info: EnvInfo, frames: str) -> Replay:
+def training_memory(settings: config.Train, info: EnvInfo, frames: str, capacity: int) -> Replay:
     network = settings.network
     width = network.hidden * (2 if network.dueling and network.streams == "separate" else 1)
     extras = {CARRY: ((width,), np.float16)} if network.recurrent else {}
-    return _memory(
-        settings, info, settings.memory.capacity, settings.envs, frames, _sampler(settings), extras
-    )
+    return _memory(settings, info, capacity, settings.envs, frames, _sampler(settings), extras)
 
 
 def demonstrations_memory(settings: config.Train, info: EnvInfo, rows: int) -> Replay:
@@ -149,18 +152,25 @@ def _memory(
     extras: dict[str, Any] | None = None,
 ) -> Replay:
     blank = blank_frame(settings, info)
-    return Replay(
+    memory = Replay(
         capacity,
         blank.shape,
         blank.dtype,
         envs=envs,
         stack=settings.game.stack,
         n_step=settings.longest_n_step,
-        gamma=settings.gamma,
         frames=frames,
-        clip_rewards=settings.clip_rewards,
         seed=settings.seed,
         sampler=sampler,
         notes=len(NOTES),
         extras=extras,
+    )
+    memory.returns = returns(settings)
+    return memory
+
+
+def returns(settings: config.Train) -> Returns:
+    """How rewards are summed, until a schedule changes that."""
+    return Returns(
+        settings.gamma, settings.longest_n_step, settings.clip_rewards, settings.soft_clip
     )

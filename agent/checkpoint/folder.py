@@ -27,18 +27,28 @@ from agent.core.errors import UserError
 
 CONFIG, FAILURE = "config.yaml", "failure.txt"
 _LOCK = ".lock"
+_RUNS_FOLDERS = (snapshots.BEST, snapshots.AGES, metrics.BOARD)
 _PACKAGES = ("agent", "torch", "numpy", "numba", "ale-py", "gymnasium", "opencv-python-headless")
 
 
 def named(text: str | None) -> Path | None:
     """The folder that `run=` names."""
-    if text and str(files.user_path(text)) in ("latest", "null"):
+    if not text:
+        return None
+    path = files.user_path(text)
+    if str(path) in ("latest", "null"):
         raise UserError(f"run={text}: that word has a meaning of its own. Choose another name.")
-    return files.user_path(text) if text else None
+    for place in (path, *path.parents):
+        is_in_run = (place.parent / snapshots.RECORD).exists()
+        if snapshots.is_name(place.name) or (is_in_run and place.name in _RUNS_FOLDERS):
+            raise UserError(
+                f"run={text}: {place.name} is the name of a run's own folder. Choose another name."
+            )
+    return path
 
 
 def holds_run(folder: Path) -> bool:
-    names = (CONFIG, snapshots.RECORD, snapshots.BEST, metrics.LINES, metrics.BOARD, files.MANIFEST)
+    names = (CONFIG, snapshots.RECORD, metrics.LINES, files.MANIFEST, *_RUNS_FOLDERS)
     return any((folder / name).exists() for name in names) or bool(snapshots.in_run(folder))
 
 
@@ -157,15 +167,18 @@ def record_start(
         "threads": threads,
         "versions": {"python": platform.python_version()} | _versions(),
     }
-    record: dict[str, Any] = {"launches": [], **facts} | snapshots.read_record(folder)
-    record |= {"format_version": 2, "folder": str(folder.resolve()), "history": facts["history"]}
+    earlier = snapshots.read_record(folder)
+    if earlier or {path.name for path in folder.iterdir()} <= {FAILURE, _LOCK}:
+        (folder / FAILURE).unlink(missing_ok=True)  # in any other folder it is not a sweep's
+    record: dict[str, Any] = {"launches": [], **facts} | earlier
+    record |= {"format_version": 3, "folder": str(folder.resolve())}
+    record |= {name: facts[name] for name in ("history", "chosen")}
     record.pop("diverged", None)
     record |= {"launches": [*record["launches"], launch], "config": config.values(settings)}
     # Without the old file, a kill between the two writes cannot make it pass for an edit.
     (folder / CONFIG).unlink(missing_ok=True)
     files.write_text(folder / snapshots.RECORD, json.dumps(record, indent=1) + "\n")
     files.write_text(folder / CONFIG, as_yaml(settings))
-    (folder / FAILURE).unlink(missing_ok=True)
     files.restore_replaced(folder / snapshots.BEST)
     for parent in (folder, folder / snapshots.AGES):
         files.remove_partial_folders(parent)

@@ -11,8 +11,11 @@ import numpy as np
 import safetensors.numpy
 
 from agent import config
+from agent.config.composition import shipped_recipe
 from agent.config.keys import Values
 from agent.core.state import State
+from agent.envs import consoles
+from agent.envs.actions import NOOP
 from agent.envs.atari import GAMES
 
 _OLD_PATIENCE, _OLD_LIMIT = 1000, 27_000
@@ -75,11 +78,24 @@ def config_values(stored: Values, typed: Values) -> Values:
 
 
 def run_record(stored: State) -> State:
-    if stored.get("format_version") != 1:
-        return stored
-    typed = given(stored.get("given", {}))
-    written = {"config": config_values(stored["config"], typed)} if "config" in stored else {}
-    return stored | written | {"given": typed}
+    if stored.get("format_version") == 1:
+        typed = given(stored.get("given", {}))
+        written = {"config": config_values(stored["config"], typed)} if "config" in stored else {}
+        stored = stored | written | {"given": typed}
+    return stored if "chosen" in stored else stored | {"chosen": _chosen(stored)}
+
+
+def _chosen(stored: State) -> list[str]:
+    """Up to `run.json` 2, the keys of a user's recipe file were not listed, so any might be one."""
+    typed = stored.get("given", {})
+    has_file = str(typed.get("recipe")).lower().endswith((".yaml", ".yml")) or "config_dir" in typed
+    if not has_file:
+        return list(typed)
+    values = stored.get("config", {})
+    usual = shipped_recipe("quick", "atari"), shipped_recipe("quick", "atari", following=True)
+    of_view = [key for key, value in usual[1].items() if usual[0][key] != value]
+    is_usual = any(all(values.get(key) == each[key] for key in of_view) for each in usual)
+    return [key for key in values if key in typed or not (is_usual and key in of_view)]
 
 
 def evaluation(record: State) -> State:
@@ -101,8 +117,26 @@ def applied_protocol(protocol: State, env: str) -> State:
 
 
 def manifest(stored: State) -> State:
-    if stored["format_version"] >= 3:
-        return stored
+    if stored["format_version"] < 3:
+        stored = _manifest_of_version_3(stored)
+    if stored["format_version"] < 4:
+        stored = stored | {"chosen": _chosen(stored)}
+        if consoles.is_console(stored["config"]["env"]):
+            stored["config"] = _console_as_it_was(stored["config"], stored["env_info"]["actions"])
+    return stored
+
+
+def _console_as_it_was(values: Values, actions: list[str]) -> Values:
+    """Up to version 3, no enum reached the emulator, and START was never among the actions."""
+    values = dict(values)
+    if "env_kwargs.use_restricted_actions" in values:
+        values["env_kwargs.use_restricted_actions"] = "ALL"
+    if not values["actions"] and values.get("env_kwargs.state", "default") is None:
+        values["actions"] = [[] if name == NOOP else name.split("+") for name in actions]
+    return values
+
+
+def _manifest_of_version_3(stored: State) -> State:
     typed, layout = given(stored.get("given", {})), stored["env_info"]["layout"]
     if stored["format_version"] == 1:
         layout = {"parts": _parts(layout, [])}

@@ -14,7 +14,7 @@ from torch.nn.utils import parametrize
 from agent import config
 from agent.checkpoint import build, onnx_screens, weights
 from agent.checkpoint.snapshots import Snapshot
-from agent.core import files
+from agent.core import files, privacy
 from agent.core.errors import UserError, describe
 from agent.envs import wrapper_state
 from agent.envs.atari_env import AtariEnv
@@ -152,11 +152,13 @@ def export(snapshot: Snapshot, path: Path) -> None:
         model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(info.actions)
         about = {"format_version": "1", "env": info.name, "actions": json.dumps(info.actions)}
         if info.choices.values != list(range(len(info.actions))):
-            about["action_values"] = json.dumps(info.choices.values)
+            values = [info.choices.value(action) for action in range(len(info.actions))]
+            about["action_values"] = json.dumps(values, default=_listed)
         if info.statistics:
             about["wrapper_statistics"] = json.dumps(
                 wrapper_state.unpack(info.statistics), default=_listed
             )
-        onnx.helper.set_model_props(model, about | {"wrappers": json.dumps(settings.wrappers)})
+        about["wrappers"] = json.dumps([*map(privacy.shareable_call, settings.wrappers)])
+        onnx.helper.set_model_props(model, about)
         onnx.save(model, str(scratch), format="protobuf")
         _check(scratch, snapshot, example)

@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 
 from agent import config
-from agent.checkpoint import build, snapshots, trust, weights
+from agent.checkpoint import build, sharing, snapshots, trust, weights
 from agent.config.keys import Values
 from agent.core.errors import UserError
-from agent.envs import making, masks, names
+from agent.envs import consoles, making, masks, names
 from agent.envs.layout import Framer
 from agent.envs.spec import EnvInfo
 from agent.envs.whole_episodes import as_number
@@ -34,7 +34,7 @@ class _Skipping(gymnasium.Wrapper[Any, Any, Any, Any]):
                 masks.read(layout.mask_source, observation, info, self.env) if layout.mask else None
             )
             allowed = masks.allowed(choices, mask)
-            may = allowed is None or allowed[choices.values.index(np.asarray(action).tolist())]
+            may = allowed is None or allowed[choices.index(action)]
             if terminated or truncated or not may:
                 break
         return observation, total, terminated, truncated, info
@@ -57,6 +57,7 @@ class Player:
     """Plays greedily. Call `reset` at the start of each episode, then `act` once per agent step."""
 
     def __init__(self, snapshot: snapshots.Snapshot, device: str, named: Values) -> None:
+        sharing.supply(snapshot, named, sharing.NETWORK)
         trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, named)
         self._folder, self._named = snapshot.folder, named
         self._settings, self._info = snapshot.settings, snapshot.info
@@ -93,7 +94,8 @@ class Player:
 
     def make_env(self, **keywords: Any) -> gymnasium.Env[Any, Any]:
         """An environment in which `act` sees just what training saw."""
-        settings = self._settings
+        given = self._named | config.flatten({"env_kwargs": keywords})
+        settings = sharing.supplied(self._settings, given, sharing.ENVIRONMENT, self._folder)
         module, _, env_id = settings.env.rpartition(":")
         registered = any(names.same_game(env_id, known) for known in gymnasium.registry)
         is_ours = registered and module in sys.modules and not env_id.endswith(names.FACTORY)
@@ -108,6 +110,8 @@ class Player:
             spec = dataclasses.replace(spec, sticky=keywords.pop("repeat_action_probability"))
         env = making.wrap(making.make_bare(spec, **keywords), spec.wrappers)
         making.restore_statistics(env, spec)
+        if consoles.holds_one(env):
+            consoles.let_start_through(env, self._info.actions)
         env = (
             _Skipping(env, spec.skip, self._info)
             if spec.skip > 1 and self._info.kind != "atari"

@@ -16,12 +16,12 @@ from agent.core import files
 from agent.core.errors import DamagedError, UserError, suggest
 from agent.core.state import State, load_state, save_state
 from agent.envs.spec import EnvInfo
-from agent.exchange.experience import Experience
+from agent.exchange.experience import Experience, Header
 from agent.memory import Replay
 
 log = logging.getLogger(__name__)
 
-KIND, FORMAT_VERSION = "snapshot", 3
+KIND, FORMAT_VERSION = "snapshot", 4
 WEIGHTS, STATE, MEMORY, VALIDATION = "weights.safetensors", "state.zst", "memory", "validation"
 DEMONSTRATIONS = "demonstrations"
 BEST, AGES, RECORD = "best", "ages", "run.json"
@@ -74,29 +74,11 @@ class Snapshot:
 
     def save_weights(self, folder: Path, **changes: Any) -> None:
         """A copy with no memory. A field that `changes` gives as None is left out."""
-        dropped = dict.fromkeys(("files", "checksum", "memory", "validation")) | changes
+        dropped = dict.fromkeys(("files", "checksum", "memory", "validation", "interim")) | changes
         kept = {
             name: value for name, value in (self.manifest | dropped).items() if value is not None
         }
         save(folder, kept, self.weights)
-
-    def save_to_share(self, folder: Path) -> None:
-        """The agent alone, without the places on the trainer's machine that the run names."""
-        places = (
-            "run",
-            "resume",
-            "init",
-            "config_dir",
-            "demonstrations",
-            "memory.load",
-            "memory.sqlite",
-        )
-        self.save_weights(
-            folder,
-            launch=None,
-            given={},
-            config=self.values | dict.fromkeys(places) | {"callbacks": []},
-        )
 
     @property
     def address(self) -> str:
@@ -123,7 +105,12 @@ class Snapshot:
 
     @cached_property
     def info(self) -> EnvInfo:
-        return EnvInfo.from_state(self.manifest["env_info"])
+        try:
+            info = EnvInfo.from_state(self.manifest["env_info"])
+        except (ValueError, TypeError, KeyError) as error:
+            raise DamagedError(f"{self.folder} has a damaged view or layout: {error}.") from None
+        build.header(self.settings, info).check(str(self.folder))
+        return info
 
     @property
     def run_folder(self) -> Path | None:
@@ -158,12 +145,27 @@ class Snapshot:
 
     def experience(self, frames: str | None = None) -> Experience:
         self.require_state()
-        return Experience(
+        experience = Experience(
             build.header(self.settings, self.info),
             Replay.load(self.folder / MEMORY, frames or build.smallest_store(self.info)),
             Replay.load(self.folder / VALIDATION),
             Replay.load(self.folder / DEMONSTRATIONS) if self.settings.demonstrations else None,
         )
+        for memory in experience.memories:
+            self._check_fits(memory, experience.header)
+            memory.soft_clip = self.settings.soft_clip  # a memory of version 2 lacks it
+        return experience
+
+    def _check_fits(self, memory: Replay, header: Header) -> None:
+        if (memory.frame_shape, memory.dtype) != (header.blank.shape, header.blank.dtype):
+            raise DamagedError(f"{self.folder} is damaged: its memory has other frames.")
+        for env in range(memory.envs):
+            actions = memory.column(env, memory.ticks).action
+            if len(wrong := actions[(actions < 0) | (actions >= len(header.actions))]):
+                raise DamagedError(
+                    f"{self.folder} is damaged: its memory holds the action {wrong[0]}, "
+                    f"which is not from 0 to {len(header.actions) - 1}."
+                )
 
 
 def read_record(run: Path) -> dict[str, Any]:
@@ -178,9 +180,13 @@ def name_for(step: int) -> str:
     return f"step-{step:09d}"
 
 
+def is_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def in_run(run: Path) -> list[Path]:
     """A run's snapshot folders, newest first."""
-    found = [path for path in run.glob("step-*") if _NAME.fullmatch(path.name) and path.is_dir()]
+    found = [path for path in run.glob("step-*") if is_name(path.name) and path.is_dir()]
     return sorted(found, key=step_of, reverse=True)
 
 
@@ -316,5 +322,17 @@ def ages(run: Path) -> list[Path]:
 
 
 def prune(run: Path, keep: int) -> None:
-    for folder in in_run(run)[keep:]:
-        files.remove_folder(folder)
+    """Keep `keep` snapshots, and always the newest. Those that the clock asked for go first."""
+    saved = in_run(run)
+    asked_for = [folder for folder in saved if not _is_interim(folder)]
+    interim = [folder for folder in saved if folder not in asked_for]
+    for folder in [*asked_for, *interim][keep:]:
+        if folder != saved[0]:
+            files.remove_folder(folder)
+
+
+def _is_interim(folder: Path) -> bool:
+    try:
+        return json.loads((folder / files.MANIFEST).read_bytes())["interim"] is True
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

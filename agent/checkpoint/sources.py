@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agent import config
 from agent.checkpoint import build, snapshots
 from agent.config.keys import Values
-from agent.core import files
+from agent.core import delimited, files
 from agent.core.errors import UserError
 from agent.envs.spec import EnvInfo
 from agent.envs.view.data import View
@@ -17,7 +17,6 @@ from agent.exchange.own_memory import OwnMemorySource
 from agent.memory import tables
 
 KEYS = ("memory.load", "demonstrations")
-_CSV = (".csv", ".tsv", ".txt")
 
 
 class Origin(NamedTuple):
@@ -50,7 +49,7 @@ def _file(key: str, text: str) -> Path | None:
     """None for a run or a snapshot."""
     path = files.user_path(text)
     if (path / "frames.zst").exists() or (
-        path.is_file() and path.suffix.lower() in (*database.SUFFIXES, *_CSV)
+        path.is_file() and path.suffix.lower() in (*database.SUFFIXES, *delimited.SUFFIXES)
     ):
         return path
     if path.suffix and not path.is_dir():
@@ -65,7 +64,7 @@ def origin(key: str, text: str) -> Origin:
     if not (path := _file(key, text)):
         snapshot = snapshots.find(text, key, whole=True)
         return Origin(snapshot.address, build.header(snapshot.settings, snapshot.info))
-    if path.is_dir() or path.suffix.lower() in _CSV or tables.is_table(path):
+    if path.is_dir() or path.suffix.lower() in delimited.SUFFIXES or tables.is_table(path):
         return Origin(str(path.resolve()), None)
     with closing(database.Database(path)) as opened:
         return Origin(
@@ -79,8 +78,8 @@ def open_source(key: str, text: str, settings: config.Train, info: EnvInfo) -> S
         return minari_dataset.DatasetSource(text, header, info, spec)
     if path := _file(key, text):
         if path.is_dir() or tables.is_table(path):
-            return OwnMemorySource(path, header, spec)
-        if path.suffix.lower() in _CSV:
+            return OwnMemorySource(path, header, info, spec)
+        if path.suffix.lower() in delimited.SUFFIXES:
             return csv_file.CsvSource(path, header)
         if origin(key, text).header:
             return database.DatabaseSource(path, header)

@@ -38,8 +38,8 @@ def load_network(snapshot: Snapshot, device: str) -> QNetwork:
     fill(network, snapshot.weights, snapshot.folder)
     stacks = np.stack([build.blank_frame(settings, info)] * settings.game.stack)[None]
 
-    def trial(candidate: torch.device) -> np.ndarray:
-        return policy.q_values(devices.copy_to(network, candidate), stacks)
+    def trial(candidate: torch.device) -> devices.Trial:
+        return devices.Trial(policy.q_values(devices.copy_to(network, candidate), stacks))
 
     devices.place(network, devices.choose_device(device, trial))
     return network

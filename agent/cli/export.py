@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 
 from agent import config
-from agent.checkpoint import archive, build, snapshots, trust
+from agent.checkpoint import archive, build, sharing, snapshots, trust
 from agent.cli.result import Result
 from agent.config.overrides import read_command
 from agent.core import files
-from agent.core.errors import UserError
 from agent.core.waiting import waiting
-from agent.exchange import csv_file, database, minari_dataset
+from agent.exchange import csv_file, database, minari_dataset, minari_export
 from agent.exchange.experience import Experience
 from agent.training.signals import StopSignals
 
@@ -30,17 +29,21 @@ def run(argv: list[str]) -> Result:
 
 def _export(asked: config.Export) -> Result:
     if asked.to.startswith(minari_dataset.PREFIX):
-        experience = snapshots.read_whole(asked.checkpoint, "checkpoint", lambda s: s.experience())
-        rows = minari_dataset.export(experience, asked.to, asked.overwrite)
+        snapshot, experience = snapshots.read_whole(
+            asked.checkpoint, "checkpoint", lambda each: (each, each.experience())
+        )
+        spec = build.env_spec(snapshot.settings, snapshot.info)
+        rows = minari_export.export(experience, snapshot.info, spec, asked.to, asked.overwrite)
         return Result(
             {"rows": rows, "to": asked.to}, f"Wrote {rows:,} rows to {asked.to}", asked.as_json
         )
     path = files.output_path(asked.to, "to", (*database.SUFFIXES, ".csv", ".zip", ".onnx"))
-    if path.exists() and not asked.overwrite:
-        raise UserError(f"{path} exists. Choose another name, or add overwrite=true.")
+    files.require_free([path], asked.overwrite)
     if path.suffix.lower() in (".zip", ".onnx"):
-        _export_agent(asked, path)
-        return Result({"to": str(path)}, f"Wrote the agent to {path}", asked.as_json)
+        text = f"Wrote the agent to {path}"
+        if withheld := _export_agent(asked, path):
+            text += f"\nIt holds no path or credential. Its receiver gives: {' '.join(withheld)}"
+        return Result({"to": str(path)}, text, asked.as_json)
     as_csv = path.suffix.lower() == ".csv"
 
     def read(snapshot: snapshots.Snapshot) -> Experience:
@@ -53,14 +56,16 @@ def _export(asked: config.Export) -> Result:
     return Result({"rows": rows, "to": str(path)}, f"Wrote {rows:,} rows to {path}", asked.as_json)
 
 
-def _export_agent(asked: config.Export, path: Path) -> None:
+def _export_agent(asked: config.Export, path: Path) -> list[str]:
+    """Returns the keys that its receiver must give."""
     snapshot = snapshots.find(asked.checkpoint, "checkpoint")
     if path.suffix.lower() == ".zip":
         with archive.packing(path) as scratch:
-            snapshot.save_to_share(scratch)
-        return
+            return sharing.as_words(sharing.save(snapshot, scratch))
+    sharing.supply(snapshot, config.values(asked), sharing.NETWORK)
     trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, config.values(asked))
 
     from agent.checkpoint import onnx_file
 
     onnx_file.export(snapshot, path)
+    return []

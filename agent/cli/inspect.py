@@ -9,7 +9,7 @@ from agent.checkpoint import metrics, snapshots
 from agent.checkpoint.snapshots import Snapshot
 from agent.cli.result import Result
 from agent.config.overrides import read_command
-from agent.core import files
+from agent.core import files, stamps
 from agent.core.errors import UserError
 from agent.core.machine import format_bytes
 from agent.exchange import database
@@ -19,6 +19,8 @@ from agent.graphics.tables import aligned
 def run(argv: list[str]) -> Result:
     asked = read_command(config.Inspect, argv)
     plot = files.output_path(asked.plot, "plot", (".png", ".svg", ".pdf")) if asked.plot else None
+    if plot and plot.exists() and not (asked.overwrite or stamps.is_stamped(plot)):
+        raise stamps.refusal(plot)
     path = files.user_path(asked.checkpoint)
     if path.is_file() and path.suffix.lower() in database.SUFFIXES:
         if plot:

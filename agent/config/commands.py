@@ -25,27 +25,31 @@ from agent.config.fields import (
 
 _CHECKPOINT = "a run, a snapshot, a `.zip` or a shipped agent"
 _ALLOWS = "if the agent was trained with your own code, name that code again here"
+_SUPPLIES = "keywords that were withheld from a shared agent"
+_OVERWRITE = "replace a file that this command did not write, or that was edited since"
 
 
 class OwnTrunk(Section):
     trunk: Code | None = key(None, _ALLOWS)
     trunk_layers: Codes = key([], _ALLOWS)
+    kwargs: Keywords = key({}, _SUPPLIES)
 
 
 class OwnObjective(Section):
     kind: Code | None = key(None, _ALLOWS)
+    kwargs: Keywords = key({}, _SUPPLIES)
 
 
 class OpensAgent(Command):
     checkpoint: Text = key("latest", _CHECKPOINT)
     env: Env | None = key(None, _ALLOWS)
+    env_kwargs: Keywords = key({}, "keywords that replace the run's, as for other data or maps")
     wrappers: Codes = key([], _ALLOWS)
     network: OwnTrunk = section(OwnTrunk)
     loss: OwnObjective = section(OwnObjective)
 
 
 class Eval(OpensAgent):
-    env_kwargs: Keywords = key({}, "keywords that replace the run's, as for other data or maps")
     episodes: Episodes | None = key(None, "10, or 1 with `video`")
     seed: Count = key(0, "decides the episodes")
     sticky: Chance | None = key(None, "by default the run's")
@@ -60,7 +64,7 @@ class Eval(OpensAgent):
 class Play(OpensAgent):
     checkpoint: Text | None = key(None, "an agent to play beside")  # type: ignore[assignment]
     env: Env | None = key(None, "the game; by default the agent's")
-    env_kwargs: Keywords = key({}, "with no agent: keywords for the environment")
+    env_kwargs: Keywords = key({}, "keywords for the environment")
     record: Text | None = key(
         None, "a `.sqlite` to keep your steps in; a second sitting adds to it"
     )
@@ -79,6 +83,7 @@ class Reel(OpensAgent):
 class Inspect(Command):
     checkpoint: Text = key("latest", f"{_CHECKPOINT}; or a `.sqlite`")
     plot: Text | None = key(None, "a `.png`, `.svg` or `.pdf` of the run and its memory")
+    overwrite: bool = key(False, _OVERWRITE)
 
 
 class Export(OpensAgent):
@@ -98,3 +103,4 @@ class Report(Runs):
         None,
         "a page (`.html`), figure (`.pdf`, `.svg`, `.png`) or table (`.tex`, `.md`, `.csv`)",
     )
+    overwrite: bool = key(False, _OVERWRITE)

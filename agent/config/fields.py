@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from agent.core import plugins
 
 GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+POINTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 _COUNT = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e\+?\d{1,2})?)([kmb]?)")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -63,10 +64,18 @@ def unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
+def _read_number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number. YAML reads yes, no, on and off as true or false")
+    return value
+
+
 def _read_count(value: object) -> object:
     if not isinstance(value, str):
-        return value
+        return _read_number(value)
     text = value.strip().lower().replace("_", "")
+    if POINTED_THOUSANDS.fullmatch(text):
+        raise ValueError(f"may mean {text.replace('.', '')} or {text[:-4]}. Write it with no point")
     match = _COUNT.fullmatch(text.replace(",", "") if GROUPED_DIGITS.fullmatch(text) else text)
     number = Decimal(match[1]) * _SCALES[match[2]] if match else None
     if number is None or number != int(number):
@@ -100,9 +109,10 @@ def _read_list(value: object) -> object:
 
 Count = Annotated[int, BeforeValidator(_read_count), Field(ge=0, lt=2**63)]
 Size = Annotated[Count, Field(ge=1)]
-Chance = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0)]
-Amount = Annotated[float, Field(ge=0)]
+Number = Annotated[float, BeforeValidator(_read_number)]
+Chance = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Amount = Annotated[Number, Field(ge=0)]
 Episodes = Annotated[Size, Field(le=100_000)]
 Text = Annotated[str, BeforeValidator(_read_text), Field(min_length=1)]
 Code = Annotated[Text, BeforeValidator(_read_code)]  # a built-in part, or module:Class

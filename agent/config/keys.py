@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from enum import Enum
 from typing import Any, NamedTuple, TypeVar, get_origin
 
 import numpy as np
@@ -103,6 +104,8 @@ def values(settings: Command) -> Values:
 
 def _storable(name: str, value: Any) -> Any:
     """A keyword's value as JSON holds it. Tuples and odd dicts become text, to stay as they are."""
+    if isinstance(value, Enum) and type(value).__module__.startswith("stable_retro"):
+        return value.name
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, tuple):

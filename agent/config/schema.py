@@ -20,6 +20,7 @@ from agent.config.fields import (
     Env,
     Episodes,
     Keywords,
+    Number,
     Only,
     Positive,
     Role,
@@ -132,8 +133,8 @@ class Loss(Section):
     kwargs: Keywords = key({}, "keywords for your own objective", SHAPE)
     double: bool = key(False, "double Q-learning")
     atoms: Annotated[Size, Field(ge=2, le=1024)] = key(51, "bins or atoms", SHAPE, _BINS)
-    low: float = key(-10, "the least value that they span", SHAPE, _BINS)
-    high: float = key(10, "the greatest", SHAPE, _BINS)
+    low: Number = key(-10, "the least value that they span", SHAPE, _BINS)
+    high: Number = key(10, "the greatest", SHAPE, _BINS)
     quantiles: Side = key(8, "IQN's samples", only=_QUANTILES)
     munchausen: bool = key(False, "Munchausen targets")
     tau: Positive = key(0.03, "their temperature", only=_MUNCHAUSEN)

@@ -219,6 +219,13 @@ def output_path(text: str, key: str, suffixes: Iterable[str]) -> Path:
     return path
 
 
+def require_free(paths: Iterable[Path], overwrite: bool) -> None:
+    """Refuse to replace any of these files, unless the user said `overwrite=true`."""
+    for path in paths:
+        if not overwrite and (path.exists() or path.is_symlink()):
+            raise UserError(f"{path} exists. Choose another name, or add overwrite=true.")
+
+
 def folder_bytes(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):

@@ -3,12 +3,18 @@
 import functools
 import hashlib
 import logging
+import os
+import shutil
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from llvmlite import binding
+from numba.core import caching, event
+from numba.misc.appdirs import AppDirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,32 +34,94 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _Announcer())
 
 
+class _ForgivingCache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache, in which whatever cannot be read or written is a miss."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            found = super().load_overload(sig, target_context)
+        except Exception:  # a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+        # numba takes no lock, so two processes may have saved two signatures under one name.
+        return found if found and tuple(found.signature.args) == tuple(sig) else None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def _processor() -> str:
+    """The processor that is here, which sets some constants, and the one that is compiled for."""
+    settings = numba.config
+    host = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    target = settings.CPU_NAME, settings.CPU_FEATURES, settings.ENABLE_AVX, settings.BOUNDSCHECK
+    return _digest(repr([host, target, numba.__version__]).encode())
+
+
 @functools.cache
-def _fingerprint(layer: str) -> str:
-    """Of a layer's compiled code. A loop's helpers and constants are from its own layer."""
-    paths = [*sorted((Path(__file__).parent.parent / layer).rglob("*.py")), Path(__file__)]
-    sources = [text for path in paths if b"jit" in (text := path.read_bytes())]
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+def _cache_folder(package: Path) -> Path | None:
+    """A folder for this very source and processor; None if there is nowhere to write.
+
+    numba looks at a function's own file alone, and would miss a change in a helper or a constant.
+    Those must come from the loop's own package, or from one inside it.
+    """
+    sources = [*sorted(package.rglob("*.py")), Path(__file__)]
+    prefix = f"compiled-{_processor()}-"
+    name = prefix + _digest(*(path.read_bytes() for path in sources))
+    beside_source = package / "__pycache__"
+    for parent in (numba.config.CACHE_DIR, beside_source, AppDirs("numba", False).user_cache_dir):
+        if parent and _can_write_in(folder := Path(parent, name)):
+            for outdated in set(beside_source.glob(f"{prefix}*")) - {beside_source / name}:
+                shutil.rmtree(outdated, ignore_errors=True)
+            return folder
+    return None
+
+
+def _can_write_in(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+def _cache_for(function: Callable[..., Any]) -> Any:
+    source = Path(function.__code__.co_filename)
+    if not source.is_file() or not (folder := _cache_folder(source.parent)):
+        return caching.NullCache()
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, os.fspath(folder)
+    try:
+        cache = _ForgivingCache(function)
+    except RuntimeError:  # numba finds no place
+        return caching.NullCache()
+    finally:
+        numba.config.CACHE_DIR = users_folder
+    # Where it cannot write in our folder, numba takes one that has no fingerprint.
+    return cache if Path(cache.cache_path).is_relative_to(folder) else caching.NullCache()
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    try:
-        loop = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # a read-only install with no writable home has nowhere to cache
-        return cast(Function, numba.njit(**options)(function))
+    loop = numba.njit(nogil=True, **options)(function)
     if not numba.config.DISABLE_JIT:
-        # numba looks at the function's own file alone, and would miss a change in a helper.
-        loop._cache._cache_file._source_stamp = _fingerprint(function.__module__.split(".")[1])
+        loop._cache = _cache_for(function)  # as `cache=True` does, which takes no other class
     return cast(Function, loop)
 
 
 def compiled(function: Function) -> Function:
+    """Compile a loop. Other threads run on while it does."""
     return _compile(function)
 
 
 def vectorized(function: Function) -> Function:
     """For float arithmetic that may be reordered, and that never has to notice a NaN."""
-    return _compile(function, fastmath=True, error_model="numpy", nogil=True)
+    return _compile(function, fastmath=True, error_model="numpy")
 
 
 def inlined(function: Function) -> Function:

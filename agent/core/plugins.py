@@ -91,14 +91,20 @@ def find(key: str, name: str, built_in: Mapping[str, Any] | None = None) -> Any:
 def find_call(
     key: str, text: str, built_in: Mapping[str, Any] | None = None
 ) -> tuple[Any, dict[str, Any]]:
-    """`module:Class(size=3)` -> the class and its keywords, which must be literals."""
+    """`module:Class(size=3)` -> the class and its keywords."""
+    name, given = read_call(key, text)
+    return find(key, name, built_in), given
+
+
+def read_call(key: str, text: str) -> tuple[str, dict[str, Any]]:
+    """`module:Class(size=3)` -> the name and its keywords, which must be literals."""
     with making(key, text):
         match = _CALL.fullmatch(text)
         call = ast.parse(f"call{match and (match[2] or '()')}", mode="eval").body
         if not (match and isinstance(call, ast.Call)) or call.args:
             raise ValueError("write module:Class or module:Class(keyword=value)")
         given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
-    return find(key, match[1], built_in), given
+    return match[1], given
 
 
 @contextmanager

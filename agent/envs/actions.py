@@ -1,44 +1,21 @@
-"""The agent's choices, numbered from 0, and what the environment gets for each."""
+"""From an action space, and the combinations that the user listed, to the agent's choices."""
 
 import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from agent.core.errors import UserError, suggest
+from agent.envs.choices import Choices, Space, describe
 
 MOST_ACTIONS = 512
 NOOP = "NOOP"
 _JOYSTICK = re.compile("UP|DOWN|LEFT|RIGHT|FIRE")
 Combinations = Sequence[Sequence[str]]
-
-
-@dataclass(frozen=True)
-class Choices:
-    values: list[Any]  # a number for each, or for compound actions nested lists
-    dtype: str = ""  # of compound actions
-    counts: list[int] = field(default_factory=list)  # how many values each entry of one can have
-    starts: list[int] = field(default_factory=list)  # and the least of them
-
-    def value(self, action: int) -> Any:
-        return np.array(self.values[action], self.dtype) if self.dtype else self.values[action]
-
-    def allowed(self, mask: Any) -> np.ndarray | None:
-        """Which choices a mask allows; None if it has no form that fits these actions."""
-        entries = flat(mask)
-        places = np.reshape(self.values, (len(self.values), -1)) - self.starts
-        if len(entries) == sum(self.counts):  # each entry's values in turn
-            return (entries[places + np.cumsum([0, *self.counts[:-1]])] != 0).all(1)
-        if len(entries) == math.prod(self.counts):  # each combination
-            return entries[np.ravel_multi_index(tuple(places.T), self.counts)] != 0
-        if len(entries) == len(self.counts) and set(self.counts) == {2}:  # each button
-            return np.all(places <= entries, axis=1)
-        return None
 
 
 def buttons_in(name: str) -> set[str]:
@@ -49,13 +26,6 @@ def buttons_in(name: str) -> set[str]:
 
 def buttons_of(combination: Sequence[str]) -> set[str]:
     return buttons_in("+".join(combination).upper() or NOOP)
-
-
-def flat(mask: Any) -> np.ndarray:
-    """A mask may have one part for each entry of the action."""
-    return (
-        np.concatenate([*map(np.ravel, mask)]) if isinstance(mask, tuple | list) else np.ravel(mask)
-    )
 
 
 def _listed(combination: Sequence[str]) -> str:
@@ -97,48 +67,75 @@ def _entries(combination: Sequence[str], ranges: list[range]) -> list[int]:
     return [int(word) for word in combination]
 
 
-def choose(env: Any, wanted: Combinations) -> tuple[list[str], Choices]:
-    """The names and values of the user's combinations, or else of all that there are."""
-    space, bare = env.action_space, env.unwrapped
+def choose(space: Space, wanted: Combinations, env: Any = None) -> tuple[list[str], Choices]:
+    """The names and values of the user's combinations, or else of all that there are.
+
+    The bare `env`, if there is one, may name its actions or its buttons.
+    """
+    ranges = ranges_of(space, env)
+    counts, starts = [*map(len, ranges)], [each[0] for each in ranges]
     if isinstance(space, spaces.Discrete):
-        count, start = int(space.n), int(space.start)
-        names = list(getattr(bare, "get_action_meanings", list)())
-        names = names if len(names) == count else [f"action {start + at}" for at in range(count)]
-        places = pick(names, wanted, start)
-        return [names[at] for at in places], Choices(
-            [start + at for at in places], "", [count], [start]
-        )
-    if not isinstance(space, spaces.MultiBinary | spaces.MultiDiscrete):
-        kind = "continuous" if isinstance(space, spaces.Box) else "nested"
-        switch = getattr(bare, "continuous", None) is True
-        raise UserError(
-            f"This environment has {kind} actions, {space}. DQN needs Discrete, MultiDiscrete or "
-            f"MultiBinary ones.{' Add env_kwargs.continuous=false for its own.' * switch}"
-        )
+        names = list(getattr(env, "get_action_meanings", list)())
+        if len(names) != counts[0]:
+            names = [f"action {value}" for value in ranges[0]]
+        places = pick(names, wanted, starts[0])
+        values = [ranges[0][at] for at in places]
+        return [names[at] for at in places], Choices(values, "", counts, starts)
     if isinstance(space, spaces.MultiBinary):
-        size, named = math.prod(space.shape), getattr(bare, "buttons", ())
-        named = named if isinstance(named, list | tuple) and len(named) == size else [None] * size
-        buttons = [
-            name if isinstance(name, str) else f"button {at}" for at, name in enumerate(named)
-        ]
-        ranges, rows = [range(2)] * size, [_pressed(each, buttons) for each in wanted]
-        example = (
-            f"[[{named[0] or 0}],[{named[0] or 0},{named[-1] or size - 1}],[]], the buttons to hold"
-        )
+        names, rows = _button_combinations(space, wanted, getattr(env, "buttons", ()))
     else:
-        ranges = list(map(range, space.start.flat, (space.start + space.nvec).flat))
-        buttons, rows = [], [_entries(each, ranges) for each in wanted]
         example = str([[each[end] for each in ranges] for end in (0, -1)]).replace(" ", "")
-    if (count := len(rows) or math.prod(map(len, ranges))) > MOST_ACTIONS:
+        rows = _combinations(space, ranges, [_entries(each, ranges) for each in wanted], example)
+        names = list(map(str, rows))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return names, Choices(rows, "", counts, starts, describe(space))
+    values = np.reshape(rows, (-1, *(space.shape or ()))).tolist()
+    return names, Choices(values, str(space.dtype), counts, starts)
+
+
+def ranges_of(space: Space, env: Any = None, name: str = "") -> list[range]:
+    """The values of each entry of an action. `name` is that of a part of a Dict or Tuple."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        prefix = f"{name}." if name else ""
+        return [each for key, part in parts for each in ranges_of(part, env, f"{prefix}{key}")]
+    if isinstance(space, spaces.Discrete):
+        return [range(space.start, space.start + space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return list(map(range, space.start.flat, (space.start + space.nvec).flat))
+    if isinstance(space, spaces.MultiBinary):
+        return [range(2)] * math.prod(space.shape)
+    kind = "continuous" if isinstance(space, spaces.Box) else "unsupported"
+    has = f"The action's part {name} is {kind}" if name else f"This environment has {kind} actions"
+    message = (
+        f"{has}, {space}. DQN needs Discrete, MultiDiscrete or MultiBinary ones, "
+        "or a Dict or Tuple of those."
+    )
+    if getattr(env, "continuous", None) is True:
+        message += " Add env_kwargs.continuous=false for its own."
+    raise UserError(message)
+
+
+def _button_combinations(
+    space: spaces.MultiBinary, wanted: Combinations, named: Any
+) -> tuple[list[str], list[list[int]]]:
+    size = math.prod(space.shape)
+    if not (isinstance(named, list | tuple) and len(named) == size):
+        named = [None] * size
+    buttons = [name if isinstance(name, str) else f"button {at}" for at, name in enumerate(named)]
+    first, last = named[0] or 0, named[-1] or size - 1
+    example = f"[[{first}],[{first},{last}],[]], the buttons to hold"
+    listed = [_pressed(each, buttons) for each in wanted]
+    rows = _combinations(space, [range(2)] * size, listed, example)
+    return ["+".join(itertools.compress(buttons, row)) or NOOP for row in rows], rows
+
+
+def _combinations(
+    space: Space, ranges: list[range], listed: list[list[int]], example: str
+) -> list[list[int]]:
+    if (count := len(listed) or math.prod(map(len, ranges))) > MOST_ACTIONS:
         raise UserError(
             f"{space} has {count:,} combinations, and the limit is {MOST_ACTIONS}. "
             f"Choose those that matter, as in actions={example}."
         )
-    rows = rows or [list(each) for each in itertools.product(*ranges)]
-    names = [
-        "+".join(itertools.compress(buttons, row)) or NOOP if buttons else str(row) for row in rows
-    ]
-    values = np.reshape(rows, (-1, *space.shape)).tolist()
-    return names, Choices(
-        values, str(space.dtype), [*map(len, ranges)], [each[0] for each in ranges]
-    )
+    return listed or [list(each) for each in itertools.product(*ranges)]

@@ -12,6 +12,7 @@ from agent.core.errors import UserError
 from agent.core.state import State
 from agent.envs import actions
 from agent.envs.atari_screens import screens_for
+from agent.envs.choices import Choices
 from agent.envs.layout import Layout, Part
 from agent.envs.spec import EnvInfo, EnvSpec
 
@@ -63,7 +64,7 @@ class AtariGame:
         places = actions.pick([each.name for each in known], spec.actions)
         self._actions, self._choices = (
             [known[at] for at in places],
-            actions.Choices(places, "", [len(known)], [0]),
+            Choices(places, "", [len(known)], [0]),
         )
         self._sides = ale.getScreenDims()
         self.screens = screens_for(ale, spec)

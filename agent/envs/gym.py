@@ -34,11 +34,12 @@ class GymEnv:
                 isinstance(env.unwrapped, AtariEnv),
                 consoles.holds_one(env),
             )
-            has_pad = self._is_console and isinstance(
-                env.action_space, gymnasium.spaces.MultiBinary
-            )
-            usual = consoles.combinations(env.get_wrapper_attr("buttons")) if has_pad else []
-            self._names, self._choices = actions.choose(env, spec.actions or usual)
+            wanted = spec.actions
+            if self._is_console and not wanted:
+                wanted = consoles.usual_actions(env)
+            self._names, self._choices = actions.choose(env.action_space, wanted, env.unwrapped)
+            if self._is_console:
+                consoles.let_start_through(env, self._names)
         except BaseException:
             bare.close()
             raise

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agent.envs.actions import Choices, flat
+from agent.envs.choices import Choices, flat
 
 INFO, METHOD = "info.action_mask", "env.action_masks"
 # Gymnasium and PettingZoo; RLlib and PettingZoo; Tianshou; Stable-Baselines3's MaskablePPO.

@@ -7,7 +7,7 @@ import numpy as np
 
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs.actions import Choices
+from agent.envs.choices import Choices
 from agent.envs.layout import Layout
 
 

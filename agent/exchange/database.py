@@ -115,6 +115,7 @@ class Database:
             raise UserError(f"{self.path} has a newer format (version {version}). Upgrade agent.")
         actions = [name for (name,) in self.query("SELECT name FROM actions ORDER BY action")]
         self.header = Header(env, actions, blank, rules, view)
+        self.header.check(str(self.path))
 
     def query(self, sql: str, *values: Any) -> Iterator[Any]:
         with _reading(self.path):

@@ -8,7 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from agent.core.errors import UserError
+from agent.core import privacy
+from agent.core.errors import DamagedError, UserError
 from agent.core.machine import format_bytes
 from agent.core.state import State
 from agent.envs import names
@@ -18,6 +19,7 @@ from agent.memory import Replay
 NOTES = ("step", "game", "score", "lives")  # kept beside each row of a run's memories
 CARRY = "carry"  # a recurrent agent's extra field: its state before each step
 PADDING = 0  # the game number of rows that only even out the emulators after a load
+ALL_ROWS = 2**62
 _CHUNK_BYTES = 256 << 10
 _LARGEST_FLOAT32 = 3.4028235e38
 
@@ -29,6 +31,14 @@ class Header:
     blank: np.ndarray
     rules: State = field(default_factory=dict)  # the keys that it was played under, if known
     view: State | None = None
+
+    def check(self, name: str) -> None:
+        """Refuse a stored header that is not whole. The compiled loops check no bounds."""
+        try:
+            if self.view and View.from_state(self.view).frame_shape != self.blank.shape:
+                raise ValueError(f"its cells do not make frames of {self.blank.shape}")
+        except (ValueError, TypeError, KeyError) as error:
+            raise DamagedError(f"{name} has a damaged view: {error}.") from None
 
     @property
     def is_vector(self) -> bool:
@@ -54,7 +64,8 @@ class Header:
             if there != here:
                 raise UserError(f"{name} has another {what}: {there}, where this run has {here}.")
         for key in sorted(self.rules | theirs.rules) if theirs.rules else ():
-            if (then := theirs.rules.get(key)) != (now := self.rules.get(key)):
+            then, now = theirs.rules.get(key), self.rules.get(key)
+            if then != now and not _was_withheld(key, then, now):
                 raise UserError(
                     f"{name} was played with {key}={then}, where this run has {key}={now}."
                 )
@@ -64,12 +75,24 @@ class Header:
             raise UserError(f"{name} was seen through another view than this run's weights.")
 
 
+def _was_withheld(key: str, stored: object, now: object) -> bool:
+    """Whether a file holds no more of this rule than that it was a path or a credential."""
+    if isinstance(stored, list):
+        return stored == privacy.shareable({key: now or []})[key]
+    return stored == privacy.WITHHELD and now is not None
+
+
 @dataclass(frozen=True)
 class Experience:
     header: Header
     training: Replay
     validation: Replay
     demonstrations: Replay | None = None
+
+    @property
+    def memories(self) -> list[Replay]:
+        every = (self.training, self.validation, self.demonstrations)
+        return [memory for memory in every if memory is not None]
 
     def pool(self, validation: bool) -> Replay:
         return self.validation if validation else self.training

@@ -7,14 +7,13 @@ RAM stays flat. The spool is then cut into one column per emulator, between game
 import logging
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from typing import IO
 
 import numpy as np
 import zstandard
 
 from agent.core.errors import UserError
-from agent.exchange.experience import Experience, Header, Source, pieces
+from agent.exchange.experience import ALL_ROWS, Header, Source, pieces
 from agent.memory import Replay
 
 log = logging.getLogger(__name__)
@@ -96,7 +95,7 @@ def _fill(spool: _Spool, memory: Replay) -> None:
 def load_whole(source: Source, header: Header, with_room: Callable[[int], Replay]) -> Replay:
     """All of a source's training rows, in a memory that is made for so many."""
     with tempfile.TemporaryFile() as file:
-        spool = _Spool(file, header, source.rows(False, 2**62))
+        spool = _Spool(file, header, source.rows(False, ALL_ROWS))
         if not spool.transitions:
             raise UserError(f"{source.name} holds no transitions to learn from.")
         _fill(spool, memory := with_room(spool.length))
@@ -104,26 +103,32 @@ def load_whole(source: Source, header: Header, with_room: Callable[[int], Replay
     return memory
 
 
-def load(source: Source, target: Experience) -> None:
-    """Fill both pools of a new run. Nothing is added unless all that is read is valid."""
-    with ExitStack() as stack:
-        spools = []
-        for validation in (False, True):
-            memory = target.pool(validation)
-            file = stack.enter_context(tempfile.TemporaryFile())
-            spool = _Spool(file, target.header, source.rows(validation, _room(memory)))
-            spools.append((spool, memory, spool.length + source.left_out))
-        if not spools[0][0].transitions:
+def load(
+    source: Source,
+    header: Header,
+    validation: Replay,
+    with_room: Callable[[int], Replay],
+    most: int | None,
+) -> Replay:
+    """A new run's memory, made for the source's training rows or for the newest `most` of them.
+
+    The source's other rows go into `validation`. Nothing is added unless all that is read is valid.
+    """
+    with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as other_file:
+        spool = _Spool(file, header, source.rows(False, most or ALL_ROWS))
+        total = spool.length + source.left_out
+        held_out = _Spool(other_file, header, source.rows(True, _room(validation)))
+        if not spool.transitions:
             raise UserError(f"{source.name} holds no transitions to learn from.")
-        for spool, memory, total in spools:
-            _fill(spool, memory)
-            if total > _room(memory):
-                log.warning(
-                    "%s has %s rows for a pool with a capacity of %s: keeping the newest %s.",
-                    *(source.name, f"{total:,}", f"{memory.capacity:,}", f"{_room(memory):,}"),
-                )
+        _fill(spool, memory := with_room(spool.length))
+        _fill(held_out, validation)
+    if total > _room(memory):
+        log.warning(
+            f"{source.name} has {total:,} rows, and memory.capacity={memory.capacity:,}: "
+            f"keeping the newest {_room(memory):,}."
+        )
     log.info(
-        "Loaded %s transitions and %s for validation from %s, with %d gap%s.",
-        *(f"{len(target.training):,}", f"{len(target.validation):,}", source.name),
-        *(source.gaps, "" if source.gaps == 1 else "s"),
+        f"Loaded {len(memory):,} transitions and {len(validation):,} for validation from "
+        f"{source.name}, with {source.gaps} {'gap' if source.gaps == 1 else 'gaps'}."
     )
+    return memory

@@ -1,7 +1,7 @@
-"""Minari's local datasets, out of a memory and into one."""
+"""Minari's local datasets as a source of rows."""
 
+import inspect
 import json
-import warnings
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,19 +12,24 @@ import numpy as np
 
 from agent.core import files, plugins
 from agent.core.errors import UserError, describe
-from agent.envs import catalog, masks, names
+from agent.envs import actions, catalog, masks, names
 from agent.envs.atari import ROMS
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange import observed
-from agent.exchange.experience import Experience, Header, MemorySource
+from agent.exchange.experience import Header
 
 PREFIX = "minari:"
-_OURS, VERSION = "agent", 1  # our key in a dataset's metadata
+OURS = "agent"  # our key in a dataset's metadata
+VERSION = 2  # version 1 stored each action as its place among the agent's choices
+_LEAST_JPEG_SIDE = 32
 _ONLOOKERS = ("RecordEpisodeStatistics", "DataCollector", "RecordVideo", "Monitor")
+_PLAIN_ACTIONS = (
+    gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete | gymnasium.spaces.MultiBinary
+)
 _NO_RULES = ("render_mode", "max_episode_steps")
 
 
-def _library() -> Any:
+def library() -> Any:
     try:
         import minari
     except ModuleNotFoundError:
@@ -34,8 +39,8 @@ def _library() -> Any:
     return minari
 
 
-def _place(text: str) -> Path:
-    minari, name = _library(), text.removeprefix(PREFIX)
+def folder_of(text: str) -> Path:
+    minari, name = library(), text.removeprefix(PREFIX)
     try:
         minari.dataset.minari_dataset.parse_dataset_id(name)
     except (ValueError, TypeError):
@@ -45,83 +50,33 @@ def _place(text: str) -> Path:
     return Path(minari.storage.get_dataset_path(name))
 
 
-def _episodes(experience: Experience) -> Iterator[np.ndarray]:
-    pieces: list[np.ndarray] = []
-    for chunk in MemorySource("", experience).rows(False, 2**62):
-        for piece in np.split(chunk, np.flatnonzero(chunk["first"])):
-            if pieces and piece["first"][:1].any():
-                yield np.concatenate(pieces)
-                pieces = []
-            pieces += [piece] * bool(len(piece))
-    yield from [np.concatenate(pieces)] if pieces else []
-
-
-def _buffer(rows: np.ndarray) -> Any:
-    """A lost life ends a return within an episode. Minari has no field for that but `infos`."""
-    last = np.arange(1, len(rows)) == len(rows) - 1
-    return _library().data_collector.EpisodeBuffer(
-        observations=np.ascontiguousarray(rows["frame"]),
-        actions=rows["action"][1:].astype(np.int64),
-        rewards=rows["reward"][1:].astype(float),
-        terminations=last & rows["terminal"][1:],
-        truncations=last & ~rows["terminal"][1:],
-        infos={name: rows[name].copy() for name in ("terminal", "score", "lives")},
-    )
-
-
-def export(experience: Experience, text: str, overwrite: bool) -> int:
-    minari, name, header = _library(), text.removeprefix(PREFIX), experience.header
-    place = _place(text)
-    if place.exists() and not overwrite:
-        raise UserError(f"{text} exists. Choose another name, or add overwrite=true.")
-    blank, rows = header.blank, 0
-    low, high = (-np.inf, np.inf) if header.is_vector else (0, 255)
-    about = {
-        "version": VERSION,
-        "env": header.env,
-        "actions": header.actions,
-        "rules": header.rules,
-        "view": header.view,
-    }
-    with files.replacing_folder(place), warnings.catch_warnings(action="ignore"):
-        dataset = minari.create_dataset_from_buffers(
-            name,
-            [],
-            observation_space=gymnasium.spaces.Box(low, high, blank.shape, blank.dtype.type),
-            action_space=gymnasium.spaces.Discrete(len(header.actions)),
-            algorithm_name="DQN",
-            jpeg_encoding=False,
-        )
-        dataset.storage.update_metadata({_OURS: json.dumps(about)})
-        for episode in (each for each in _episodes(experience) if len(each) > 1):
-            dataset.update_dataset_from_buffer([_buffer(episode)])
-            rows += len(episode)
-    return rows
-
-
 class Dataset:
     def __init__(self, text: str) -> None:
         self.name, self.gaps, self.left_out = text, 0, 0
         try:
-            stored = json.loads((_place(text) / "data/metadata.json").read_bytes())
+            stored = json.loads((folder_of(text) / "data/metadata.json").read_bytes())
             if not (stored.get("observation_space") and stored.get("action_space")):
                 raise UserError(
                     f"{text} names no spaces, so Minari would run its code to find them."
                 )
-            self._dataset = dataset = _library().load_dataset(text.removeprefix(PREFIX))
-            ours = json.loads(dataset.storage.metadata.get(_OURS, "null"))
+            self._dataset = dataset = library().load_dataset(text.removeprefix(PREFIX))
+            ours = json.loads(dataset.storage.metadata.get(OURS, "null"))
         except FileNotFoundError:
             raise UserError(
                 f"There is no local dataset {text}. `minari list local` shows them."
             ) from None
         except UserError:
             raise
-        except (ValueError, TypeError, KeyError, OSError) as error:
+        except ImportError as error:
+            raise UserError(f"{text} is in a format that needs another package. {error}") from None
+        except (ValueError, TypeError, KeyError, OSError, AssertionError) as error:
             raise UserError(f"{text} cannot be read. {describe(error)}") from None
         if ours and ours["version"] > VERSION:
             raise UserError(
                 f"{text} has a newer format (version {ours['version']}). Upgrade agent."
             )
+        self._is_jpeg = stored.get("jpeg_encoding", True)
+        self._has_indices = bool(ours) and ours["version"] == 1
         space = dataset.observation_space
         self.header = ours and Header(
             ours["env"],
@@ -130,6 +85,8 @@ class Dataset:
             ours["rules"],
             ours["view"],
         )
+        if self.header:
+            self.header.check(text)
 
     def close(self) -> None:
         """Minari opens its file for each episode."""
@@ -143,15 +100,11 @@ class DatasetSource(Dataset):
             wanted.require_same(self.header, text)
         else:
             self._require_same_game()
+            self._require_no_loss()
 
     def _require_same_game(self) -> None:
-        theirs, ours, space = self._dataset.env_spec, self._spec, self._dataset.action_space
-        counts = np.ravel(getattr(space, "nvec", getattr(space, "n", 0))).tolist()
-        if isinstance(space, gymnasium.spaces.MultiBinary):
-            counts = [2] * int(np.prod(space.shape))
-        differences: list[tuple[str, Any, Any]] = [
-            ("action set", counts, self._info.choices.counts)
-        ]
+        theirs, ours = self._dataset.env_spec, self._spec
+        differences: list[tuple[str, Any, Any]] = [("action set", *self._action_sets())]
         if theirs and ours.name in ROMS:
             differences.insert(0, ("game", catalog.canonical_name(theirs.id), ours.name))
             differences.append(("frame skip", theirs.kwargs.get("frameskip", 4), ours.skip))
@@ -172,17 +125,34 @@ class DatasetSource(Dataset):
                 if key not in _NO_RULES
             ]
             differences.append(("frame skip", 1, ours.skip))
-        wrapped = (
-            [each.name for each in theirs.additional_wrappers if each.name not in _ONLOOKERS]
-            if theirs
-            else []
-        )
-        wanted_wrappers = [text.partition("(")[0].rpartition(":")[2] for text in ours.wrappers]
-        differences.append(("list of wrappers", wrapped, wanted_wrappers))
+        differences += _wrapper_differences(theirs.additional_wrappers if theirs else (), ours)
         for what, found, wanted in differences:
             if found != wanted:
                 raise UserError(
                     f"{self.name} has another {what}: {found}, where this run has {wanted}."
+                )
+
+    def _action_sets(self) -> tuple[Any, Any]:
+        """The dataset's and the run's, in a form that compares."""
+        space, ours = self._dataset.action_space, self._info.choices
+        if ours.nesting or not isinstance(space, _PLAIN_ACTIONS):
+            return space, ours.space()
+        return [len(each) for each in actions.ranges_of(space)], ours.counts
+
+    def _require_no_loss(self) -> None:
+        """By default Minari stores whatever looks like a picture as JPEG, which changes pixels."""
+        layout = self._info.layout
+        for part in layout.parts if self._is_jpeg else ():
+            space = self._dataset.observation_space
+            for step in part.path:
+                space = space[step]
+            if _is_stored_as_jpeg(space) and (layout.view or part.kind != "screen"):
+                cure = (
+                    "Add game.view=resized, which takes JPEG, or write" if layout.view else "Write"
+                )
+                raise UserError(
+                    f"{self.name} stores {part.name} as JPEG, and this run needs its exact "
+                    f"values. {cure} the dataset again with Minari's jpeg_encoding=False."
                 )
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
@@ -203,8 +173,8 @@ class DatasetSource(Dataset):
                 )
             seen = observed.Seen(observation, not at, score=scores[at], lives=lives[at], mask=mask)
             if at:
-                action = episode.actions[at - 1].tolist()
-                action = action if self.header else choices.values.index(action)
+                action = _entry(episode.actions, at - 1)
+                action = action.item() if self._has_indices else choices.index(action)
                 lost_life = (
                     self._spec.name in ROMS and self._spec.life_loss and lives[at] < lives[at - 1]
                 )
@@ -214,6 +184,32 @@ class DatasetSource(Dataset):
                     terminal=terminals[at] or lost_life,
                 )
             yield seen
+
+
+def _is_stored_as_jpeg(space: Any) -> bool:
+    if not (isinstance(space, gymnasium.spaces.Box) and space.dtype == np.uint8):
+        return False
+    is_picture = len(space.shape) in (2, 3) and min(space.shape[:2]) >= _LEAST_JPEG_SIDE
+    has_planes = space.shape[2:] in ((), (3,))
+    return is_picture and has_planes and bool((space.low == 0).all() and (space.high == 255).all())
+
+
+def _wrapper_differences(recorded: Any, ours: EnvSpec) -> list[tuple[str, Any, Any]]:
+    """Their names, and then each keyword that both Gymnasium recorded and we know."""
+    theirs = [each for each in recorded if each.name not in _ONLOOKERS]
+    wanted = [text.partition("(")[0].rpartition(":")[2] for text in ours.wrappers]
+    differences = [("list of wrappers", [each.name for each in theirs], wanted)]
+    for wrapper, text in zip(theirs, ours.wrappers, strict=False):
+        kind, given = plugins.find_call("wrappers", text)
+        parameters = inspect.signature(kind).parameters.values()
+        keywords = {each.name: each.default for each in parameters} | given
+        keywords = json.loads(json.dumps(keywords, default=str))
+        differences += [
+            (f"{key} in {wrapper.name}", value, keywords[key])
+            for key, value in (wrapper.kwargs or {}).items()
+            if key in keywords
+        ]
+    return differences
 
 
 def _entry(steps: Any, at: int) -> Any:

@@ -33,7 +33,12 @@ def rows(
 
     def row(step: Seen) -> tuple[Any, ...]:
         frame = step.observation
-        if spec and framer:
+        if spec and spec.layout and framer:
+            if spec.layout.mask and step.first and step.mask is None:
+                raise UserError(
+                    f"{name} has no action masks, and this run obeys them. Record them too, as "
+                    "with Minari's record_infos=True, or add observation.masks=false."
+                )
             frame = frame if step.earlier is None else merged(frame, step.earlier, spec)
             frame = framer.frame(frame, step.mask, step.first)
         if step.action not in range(len(header.actions)) or not fits_float32(step.reward):
@@ -46,6 +51,6 @@ def rows(
             yield np.array(chunk, header.record)
     except UserError:
         raise
-    except (ValueError, KeyError, IndexError, TypeError, EOFError) as problem:
+    except (ValueError, KeyError, IndexError, TypeError, EOFError, OSError) as problem:
         reason = str(problem).removesuffix(". Nothing was loaded")
         raise UserError(f"{name} cannot be read: {reason}. Nothing was loaded.") from None

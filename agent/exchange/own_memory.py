@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from agent.core.errors import UserError
-from agent.envs.spec import EnvSpec
+from agent.envs import masks
+from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange import observed
 from agent.exchange.experience import Header
 from agent.memory import Replay, packing, tables
@@ -31,9 +32,9 @@ def _observation_blanks(spec: EnvSpec) -> Any:
 class OwnMemorySource:
     """It says nothing of its game, so only its shapes and its actions can be checked."""
 
-    def __init__(self, path: Path, wanted: Header, spec: EnvSpec) -> None:
+    def __init__(self, path: Path, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
         self.name, self.gaps, self.left_out = str(path), 0, 0
-        self._path, self._wanted, self._spec = path, wanted, spec
+        self._path, self._wanted, self._spec, self._info = path, wanted, spec, info
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         if validation:
@@ -66,7 +67,7 @@ class OwnMemorySource:
                 )
                 if step["first"] or before != last:
                     score = 0.0
-                    yield observed.Seen(step["obs"], True)
+                    yield observed.Seen(step["obs"], True, mask=self._mask(step["obs"]))
                 reward, last = float(step["reward"]), after
                 score += reward
                 yield observed.Seen(
@@ -76,7 +77,14 @@ class OwnMemorySource:
                     reward,
                     step["terminated"],
                     score,
+                    mask=self._mask(step["next_obs"]),
                 )
+
+    def _mask(self, observation: Any) -> np.ndarray | None:
+        """Only one that is part of the observation was stored."""
+        layout = self._info.layout
+        found = masks.read(layout.mask_source, observation, None) if layout.mask else None
+        return masks.allowed(self._info.choices, found)
 
     def close(self) -> None:
         """Its file is open only while the rows are read."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from agent.core import privacy
 from agent.core.jit import compiled
 from agent.exchange.experience import PADDING, Experience, Header, pieces
 from agent.memory import Replay
@@ -68,7 +69,7 @@ def create(connection: sqlite3.Connection, header: Header, about: dict[str, Any]
         "env": header.env,
         "frame_shape": json.dumps(header.blank.shape),
         **about,
-        "rules": json.dumps(header.rules),
+        "rules": json.dumps(privacy.shareable(header.rules)),
         "view": json.dumps(header.view),
     }
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter
 
-from agent.core import files
+from agent.core import stamps
 from agent.envs.spec import EnvInfo
 from agent.graphics import charts
 from agent.graphics.frames import as_rgb, in_colour
@@ -20,7 +20,7 @@ Lines = list[dict[str, Any]]
 
 
 def draw(path: Path, title: str, lines: Lines, memory: Replay | None, info: EnvInfo) -> None:
-    with charts.style(), files.whole_file(path) as scratch:
+    with charts.style():
         figure = Figure(figsize=(14, 11 if memory else 4.5), layout="constrained")
         figure.suptitle(title, fontsize=16, fontweight="bold")
         heights = [4, 4, 2.6] if memory else [4]
@@ -30,7 +30,7 @@ def draw(path: Path, title: str, lines: Lines, memory: Replay | None, info: EnvI
         _held_out(held_out, lines)
         if memory:
             _memory(bands[1], bands[2], memory, info)
-        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=100)
+        stamps.write(path, charts.rendered(figure, path.suffix, dpi=100))
 
 
 def _series(lines: Lines, kinds: tuple[str, ...], name: str) -> np.ndarray:

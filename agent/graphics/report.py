@@ -1,13 +1,16 @@
 """A study as tables, for a terminal and for a paper, and as one self-contained web page."""
 
 import base64
+import csv
 import io
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from agent.core import delimited, privacy
 from agent.envs.atari import GAMES
 from agent.graphics import charts, report_figure, tables
 from agent.graphics.report_figure import Study, games_of
@@ -16,6 +19,8 @@ Rows = list[list[str]]
 _STATISTICS = {"mean": "mean", "median": "median", "iqm": "IQM", "atari5": "Atari-5"}
 _STATISTICS |= {"atari5_validation": "Atari-5 validation"}
 _MOST_COLUMNS = 4
+_SPREADSHEET_NUMBERS = ("runs", "mean", "std", "human_normalized", "episodes", "cut", "met_limit")
+_SPREADSHEET_HEADER = ("configuration", "game", *_SPREADSHEET_NUMBERS, "source")
 
 
 def _number(value: float) -> str:
@@ -201,8 +206,8 @@ def text(study: Study) -> str:
 
 def spreadsheet(study: Study) -> list[list[object]]:
     """One line for each configuration and game, and then each published agent's."""
-    names = ("runs", "mean", "std", "human_normalized", "episodes", "cut", "met_limit")
-    rows: list[list[object]] = [["configuration", "game", *names, "source"]]
+    names = _SPREADSHEET_NUMBERS
+    rows: list[list[object]] = [[*_SPREADSHEET_HEADER]]
     for each in study["configurations"]:
         rows += [
             [each["name"], game, *(entry[n] for n in names), None]
@@ -213,6 +218,20 @@ def spreadsheet(study: Study) -> list[list[object]]:
             cells = (mean if name == "mean" else None for name in names)
             rows.append([f"{agent['name']} steps={agent['steps']}", game, *cells, agent["source"]])
     return [[tables.inert(cell) for cell in row] for row in rows]
+
+
+def is_spreadsheet(lines: Iterator[str]) -> bool:
+    """Whether these lines hold nothing that `spreadsheet` would not have written."""
+
+    def fits(row: list[str]) -> bool:
+        if len(row) != len(_SPREADSHEET_HEADER):
+            return False
+        _, _, runs, *numbers, source = row
+        are_numbers = all(delimited.number(cell) is not None for cell in numbers if cell)
+        return are_numbers and bool(runs) != bool(source)
+
+    header = ",".join(_SPREADSHEET_HEADER) + "\n"
+    return next(lines, "") == header and all(map(fits, csv.reader(lines)))
 
 
 def _chart(study: Study, game: str, axis: str) -> str:
@@ -229,6 +248,14 @@ def page(study: Study, title: str) -> str:
         axis: {game: _chart(study, game, axis) for game in games_of(study)}
         for axis in ("steps", "minutes")
     }
+    left_out = [
+        {name: privacy.without_private(text) for name, text in run.items()}
+        for run in study["left_out"]
+    ]
     return template.render(
-        study, title=title, sections=_sections(study), charts=images, protocols=_protocols(study)
+        study | {"left_out": left_out},
+        title=title,
+        sections=_sections(study),
+        charts=images,
+        protocols=_protocols(study),
     )

@@ -5,7 +5,7 @@ import gc
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -20,10 +20,28 @@ from agent.memory import Batch
 
 log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
+_OUTPUT_TOLERANCE = 0.05  # which leaves room for TF32 and bfloat16
+# Of the whole change. Adam magnifies the rounding of small gradients. No step at all is off by 1.
+_CHANGE_TOLERANCE = 0.5
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
-def choose_device(name: str, trial: Callable[[torch.device], np.ndarray]) -> torch.device:
+class Trial(NamedTuple):
+    """What a few steps of real work gave on one device."""
+
+    outputs: np.ndarray
+    weight_change: np.ndarray = np.zeros(0)
+
+    def fault_beside(self, on_cpu: "Trial") -> str | None:
+        if not np.allclose(self.outputs, on_cpu.outputs, _OUTPUT_TOLERANCE, _OUTPUT_TOLERANCE):
+            return "its result is not the CPU's"
+        gap = np.linalg.norm(self.weight_change - on_cpu.weight_change)
+        if not gap <= _CHANGE_TOLERANCE * np.linalg.norm(on_cpu.weight_change):
+            return "it does not change the weights as the CPU does"
+        return None
+
+
+def choose_device(name: str, trial: Callable[[torch.device], Trial]) -> torch.device:
     """A GPU must give the CPU's result in `trial`: being counted does not show that it works."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return CPU
@@ -35,15 +53,15 @@ def choose_device(name: str, trial: Callable[[torch.device], np.ndarray]) -> tor
         )
     expected = trial(CPU)
     try:
-        np.testing.assert_allclose(trial(device), expected, rtol=0.05, atol=0.05)
+        fault = trial(device).fault_beside(expected)
     except Exception as error:
-        wrong = "Not equal to tolerance" in str(error)
-        reason = "its result is not the CPU's" if wrong else str(error).strip().partition("\n")[0]
-        if name != "auto":
-            raise UserError(f"device={name} failed a trial: {reason}. Use device=cpu.") from None
-        log.warning("Warning: the GPU failed a trial (%s), so the CPU is used.", reason)
-        return CPU
-    return device
+        fault = str(error).strip().partition("\n")[0] or type(error).__name__
+    if not fault:
+        return device
+    if name != "auto":
+        raise UserError(f"device={name} failed a trial: {fault}. Use device=cpu.")
+    log.warning("Warning: the GPU failed a trial (%s), so the CPU is used.", fault)
+    return CPU
 
 
 @contextmanager
@@ -79,8 +97,14 @@ def keeping_random_state() -> Iterator[None]:
 
 def place(network: torch.nn.Module, device: torch.device) -> None:
     network.to(device)
-    if device.type == "mps":  # channels-last is reported to be very slow there, or to abort
-        network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if device.type == "cpu":
+        return
+    # The CPU's layers keep their weights in other orders, which MPS's convolutions ignore.
+    for weight in network.parameters():
+        weight.data = weight.data.contiguous()
+    for module in network.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            module.flatten_parameters()
 
 
 def copy_to(network: Module, device: torch.device) -> Module:

@@ -64,8 +64,7 @@ class Demonstrated(Lesson):
 
     def draw(self, memory: Replay, beta: float, updates: int) -> Batch:
         settings, imitation, shown = self.settings, self.settings.imitation, self.demonstrations
-        for name in ("gamma", "horizon", "clip_rewards", "soft_clip"):
-            setattr(shown, name, getattr(memory, name))
+        shown.returns = memory.returns
         since = updates - imitation.updates
         count = max(round(settings.batch_size * (imitation.share if since >= 0 else 1)), 1)
         self._strength = min(max(1 - since * settings.update_every / imitation.steps, 0), 1)

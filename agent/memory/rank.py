@@ -144,7 +144,9 @@ class _HeapIndex:
             "work_unsorted": self._work_unsorted,
         }
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: State, offered: np.ndarray) -> None:
+        if not np.array_equal(np.sort(state["heap"]), offered):
+            raise ValueError("its ranks are not those of its transitions")
         self._size = len(state["heap"])
         self._arrange(state["heap"], state["keys"])
         self._highest, self._work_unsorted = state["highest"], state["work_unsorted"]

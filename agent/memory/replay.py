@@ -13,22 +13,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agent.core import files
+from agent.core.errors import DamagedError
 from agent.core.state import State, load_state, save_state
 from agent.memory import batch as batches
-from agent.memory import checks, migrations, packing, rows, storage
+from agent.memory import checks, migrations, packing, returns, rows, storage
 from agent.memory.batch import Batch, BatchWithExtras, Column, Sequences
 from agent.memory.frames import STORES, FrameStore, copy_frames, copy_stack_pairs
 from agent.memory.packing import Packing
 from agent.memory.rank import Rank
+from agent.memory.returns import Returns
 from agent.memory.samplers import Proportional, Uniform
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KIND = "saved memory"
 _SAMPLERS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, Proportional, Rank)}
 
 
 class Replay:
     """A ring of rows, one per emulator and `add`. docs/memory.md describes the row model."""
+
+    gamma: float = returns.attribute("gamma")
+    horizon: int = returns.attribute("horizon")
+    clip_rewards: bool = returns.attribute("clip_rewards")
+    soft_clip: bool = returns.attribute("soft_clip")
 
     def __init__(
         self,
@@ -51,9 +58,7 @@ class Replay:
     ) -> None:
         self.capacity, self.envs = checks.count("capacity", capacity), checks.count("envs", envs)
         self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
-        self.gamma, self.clip_rewards = checks.number("gamma", gamma, 1), bool(clip_rewards)
-        self.horizon = self.n_step  # may be lowered at any time: returns are summed when sampling
-        self.soft_clip = False  # whether clipping takes the square root. It is not saved
+        self.returns = Returns(checks.number("gamma", gamma, 1), self.n_step, bool(clip_rewards))
         self.frame_blanks = packing.blanks(frame_shape, dtype)
         self._frame_packing = Packing(self.frame_blanks) if packing.is_nested(frame_shape) else None
         self.blank = (
@@ -187,9 +192,7 @@ class Replay:
             latest = self._ring.newest_offered() if include_latest else -1
             jitter = self._random.random(batch_size - bool(include_latest))
             slots = self._index.draw(jitter, latest, beta, batch.weight)
-            batch = self._unpacked(
-                self._gather(slots, batch, self.horizon, self.clip_rewards), slots
-            )
+            batch = self._unpacked(self._gather(slots, batch, self.returns), slots)
             return batch if out is None or in_place else batches.copy_into(out, batch)
 
     def get(self, ids: ArrayLike) -> Batch:
@@ -199,9 +202,7 @@ class Replay:
             slots = self._offered_slots(ids)
             batch = self._allocate(len(ids))
             batch.weight[:] = 1
-            return self._unpacked(
-                self._gather(slots, batch, self.horizon, self.clip_rewards), slots
-            )
+            return self._unpacked(self._gather(slots, batch, self.returns), slots)
 
     def sequences(self, ids: ArrayLike, length: int) -> Sequences:
         """The steps from each id onwards. Where they end early, `obs` has the one they led to."""
@@ -212,7 +213,7 @@ class Replay:
             counts = rows.steps_ahead(ring.marks, ring.tick * self.envs, self.envs, ids, length)
             valid = steps < counts[:, None]
             found = self._gather(
-                slots[valid], self._allocate(int(valid.sum())), 1, self.clip_rewards
+                slots[valid], self._allocate(int(valid.sum())), self.returns._replace(horizon=1)
             )
             padded = batches.Batch(
                 *(np.zeros((valid.size, *each.shape[1:]), each.dtype) for each in found)
@@ -259,7 +260,9 @@ class Replay:
             slots = slots[following & (rows.FIRST | rows.ENDING) != rows.FIRST]
             for part in (slots[at : at + chunk] for at in range(0, len(slots), chunk)):
                 batch = self._gather(
-                    part, batches.allocate(len(part), (1, *self.frame_shape), self.dtype), 1, False
+                    part,
+                    batches.allocate(len(part), (1, *self.frame_shape), self.dtype),
+                    Returns(self.gamma, 1),
                 )
                 batch = self._unpacked(
                     batch._replace(obs=batch.obs[:, 0], next_obs=batch.next_obs[:, 0]), part
@@ -341,9 +344,11 @@ class Replay:
         manifest["settings"] |= {"frames": frames} if frames else {}
         memory = cls.__new__(cls)
         with (folder / "frames.zst").open("rb") as file:
-            memory._restore(
-                manifest, migrations.state(load_state(folder / "state.zst"), manifest), file
-            )
+            state = migrations.state(load_state(folder / "state.zst"), manifest)
+            try:
+                memory._restore(manifest, state, file)
+            except (ValueError, IndexError, KeyError, TypeError, EOFError) as error:
+                raise DamagedError(f"The memory in {folder} is damaged: {error}.") from None
         return memory
 
     def __getstate__(self) -> tuple[State, State, bytes]:
@@ -380,14 +385,17 @@ class Replay:
             "sampler": self._index.get_state(self._ring.used_slots),
             "random": self._random.bit_generator.state,
             "horizon": self.horizon,
+            "soft_clip": self.soft_clip,
         }
 
     def _restore(self, description: State, state: State, frames: IO[bytes]) -> None:
         name, arguments = description["sampler"]
         Replay.__init__(self, **description["settings"], sampler=_SAMPLERS[name](**arguments))
         self._ring.set_state(state.pop("ring"))
-        self._index.set_state(state.pop("sampler"))
-        self._random.bit_generator.state, self.horizon = state["random"], state["horizon"]
+        self._index.set_state(state.pop("sampler"), self._ring.offered_slots())
+        self._random.bit_generator.state = state["random"]
+        self.horizon = checks.count("horizon", state["horizon"])
+        self.soft_clip = bool(state.get("soft_clip"))  # version 2 has none, also where pickled
         storage.load_frames(frames, self._store, self._ring, self.blank, description["chunk_ticks"])
 
     @staticmethod
@@ -445,7 +453,7 @@ class Replay:
     def _allocate(self, size: int) -> Batch:
         return batches.allocate(size, (self.stack, *self.frame_shape), self.dtype)
 
-    def _gather(self, slots: np.ndarray, batch: Batch, n_step: int, clip: bool) -> Batch:
+    def _gather(self, slots: np.ndarray, batch: Batch, summing: Returns) -> Batch:
         ring = self._ring
         traced, finals = rows.trace_transitions(
             ring.marks,
@@ -455,10 +463,10 @@ class Replay:
             slots,
             self.envs,
             batch.obs.shape[1],
-            n_step,
-            self.gamma,
-            clip,
-            self.soft_clip,
+            summing.horizon,
+            float(summing.gamma),
+            summing.clip_rewards,
+            summing.soft_clip,
             batch.id,
             batch.action,
             batch.reward,

@@ -247,8 +247,16 @@ class Ring:
     def set_state(self, state: State) -> None:
         for name in self._COUNTERS:
             setattr(self, name, state[name])
+        is_in_order = 0 <= self.oldest <= min(self.offer_start, self.offer_stop + self.rows)
+        if not (is_in_order and self.offer_stop <= self.tick <= self.oldest + self.rows):
+            raise ValueError("its counts of rows disagree")
         for name in self._ARRAYS:
             getattr(self, name)[: self.used_slots] = state[name]
         if len(slots := state["final_slots"]):
             frames = state["finals"].reshape(len(slots), -1)
             self.finals = dict(zip(slots.tolist(), map(bytes, frames), strict=True))
+        if len(self.offered_slots()) != self.offered:
+            raise ValueError("its count of transitions is wrong")
+
+    def offered_slots(self) -> np.ndarray:
+        return np.flatnonzero(self.marks & OFFERED)

@@ -29,7 +29,8 @@ class Index(Protocol):
     @property
     def nbytes(self) -> int: ...
     def get_state(self, used_slots: int) -> State: ...
-    def set_state(self, state: State) -> None: ...
+    def set_state(self, state: State, offered: np.ndarray) -> None:
+        """Raises ValueError unless the state holds just the slots in `offered`."""
 
 
 def check_normalize(normalize: str) -> None:
@@ -127,6 +128,8 @@ class _TreeIndex:
     def get_state(self, used_slots: int) -> State:
         return {"priorities": self._tree.leaves[:used_slots], "highest": self._highest}
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: State, offered: np.ndarray) -> None:
+        if not np.array_equal(np.flatnonzero(state["priorities"]), offered):
+            raise ValueError("its priorities are not those of its transitions")
         self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
         self._highest = state["highest"]

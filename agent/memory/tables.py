@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
@@ -17,6 +19,8 @@ from agent.memory.replay import Replay
 
 FORMAT_VERSION = 1
 _CHUNK = 256
+_LONGEST_HEADER = 10**8  # characters. A screen has a column for each of its bytes
+_OBS = re.compile(r"obs([.\[].*)?")
 
 
 def _fields(memory: Replay) -> dict[str, Any]:
@@ -34,9 +38,9 @@ def _named(tree: Any) -> dict[str, np.ndarray]:
 
 
 def _is_csv(path: Path) -> bool:
-    if path.suffix.lower() not in (".csv", *sqlite_file.SUFFIXES):
-        raise ValueError(f"{path} must end in .csv or .sqlite")
-    return path.suffix.lower() == ".csv"
+    if path.suffix.lower() not in (*delimited.SUFFIXES, *sqlite_file.SUFFIXES):
+        raise ValueError(f"{path} must end in .csv, .tsv or .sqlite")
+    return path.suffix.lower() in delimited.SUFFIXES
 
 
 def _csv_names(name: str, blank: np.ndarray) -> list[str]:
@@ -96,33 +100,25 @@ def _sqlite_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[An
             yield [_from_cell(cell) for cell in line]
 
 
+def _is_header(names: list[str]) -> bool:
+    return {"reward", "first", "terminated"} <= set(names)
+
+
 def _csv_lines(path: Path, blanks: dict[str, np.ndarray]) -> Iterator[list[Any]]:
     wanted = [_csv_names(name.lower(), blank) for name, blank in blanks.items()]
     reader = delimited.Reader(path, delimited.LONGEST_LINE + 50 * sum(map(len, wanted)))
-    header: list[str] = []
-
-    def is_data(line: str) -> bool:
-        if header:
-            return True
-        if (line := line.lower()).strip('" ').startswith("format_version"):
-            _require_known(int("".join(filter(str.isdigit, line)) or 1))
-        if "terminated" in line and "reward" in line:
-            reader.separator = max(
-                delimited.SEPARATORS, key=lambda s: len(delimited.split(line, s))
-            )
-            header.extend(delimited.split(line, reader.separator))
-            places.update({name: at for at, name in enumerate(header)})
-            if missing := [name for name in chain(*wanted) if name not in places]:
-                raise ValueError(f"it has no column {missing[0]}")
-        return False
-
-    places: dict[str, int] = {}
-    for cells in reader.rows(is_data):
+    reader.read_head(_is_header)
+    _require_known(reader.version or FORMAT_VERSION)
+    if not (header := reader.header):
+        raise ValueError("it has no line that names the columns")
+    places, counts = {name: at for at, name in enumerate(header)}, Counter(header)
+    for name in chain(*wanted):
+        if counts[name] != 1:
+            raise ValueError(f"it has {'more than one' if counts[name] else 'no'} column {name}")
+    for cells in reader.rows():
         if len(cells) > len(header):
             raise ValueError(f"the cell {cells[len(header)][:40]!r} is past the last column")
         yield [reader.numbers(cells, [places[name] for name in names]) for names in wanted]
-    if not header:
-        raise ValueError("it has no line that names the columns")
 
 
 def steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
@@ -145,9 +141,9 @@ def is_table(path: Path) -> bool:
     """Whether `write_table` made it, as far as its start shows."""
     try:
         if _is_csv(path):
-            with path.open("rb") as file:
-                start = file.read(2**20).lower()
-            return b"format_version" in start or (b"next_obs" in start and b"first" in start)
+            (reader := delimited.Reader(path, _LONGEST_HEADER)).read_head(_is_header)
+            is_ours = _is_header(reader.header) and any(map(_OBS.fullmatch, reader.header))
+            return reader.version is not None or is_ours
         with closing(sqlite_file.connect(path)) as connection:
             return bool(
                 connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'steps'").fetchone()

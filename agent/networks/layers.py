@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +76,16 @@ class NoisyLinear(nn.Linear):
         into, out_of = (noise.sign() * noise.abs().sqrt()).tensor_split([self.in_features])
         weight = torch.addcmul(self.weight, self.weight_sigma, out_of.outer(into))
         return functional.linear(input, weight, torch.addcmul(self.bias, self.bias_sigma, out_of))
+
+
+class Recurrent(nn.GRU):
+    """A GRU that stays in training mode, the only one in which cuDNN differentiates it.
+
+    It has no dropout, so both modes give the same.
+    """
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(True)
 
 
 class SharedBiasLinear(nn.Linear):

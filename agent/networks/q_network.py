@@ -13,7 +13,7 @@ from agent.envs.layout import Layout
 from agent.networks.compiled import chain, head
 from agent.networks.compiled.linear import SparseLinear
 from agent.networks.encoders import Encoders, make_encoder
-from agent.networks.layers import NoisyLinear, SharedBiasLinear, evaluating
+from agent.networks.layers import NoisyLinear, Recurrent, SharedBiasLinear, evaluating
 from agent.networks.motion import MotionTrunk
 
 _BYTES_PER_WEIGHT = 24  # with its gradient, its two copies and the optimiser's state
@@ -76,7 +76,7 @@ class QNetwork(nn.Module):
             if parts.layer_norm:
                 self.hidden.add_module(f"{3 * depth + 1}", norm(width))
             self.hidden.add_module(f"{3 * depth + 2}", relu())
-        self.core = nn.GRU(width, width, batch_first=True) if parts.recurrent else None
+        self.core = Recurrent(width, width, batch_first=True) if parts.recurrent else None
         self.carry_size = width * parts.recurrent
         last = SharedBiasLinear if parts.shared_bias else linear
         self.advantage = last(parts.hidden, actions * outputs)

@@ -9,10 +9,10 @@ from statistics import pstdev
 import yaml
 
 from agent import config
-from agent.checkpoint import folder, snapshots, trust
+from agent.checkpoint import folder, sharing, snapshots, trust
 from agent.checkpoint.snapshots import Snapshot
 from agent.config.keys import Values
-from agent.core import files, shell
+from agent.core import files, privacy, shell
 from agent.core.errors import UserError
 from agent.graphics.tables import as_markdown, markdown_text
 from agent.training import stored_agent
@@ -28,12 +28,14 @@ def export(asked: config.Export, signals: StopSignals) -> stored_agent.Scores:
     is_snapshot = (target / snapshots.STATE).exists() or (target / snapshots.RECORD).exists()
     if is_snapshot or (folder.holds_run(target) and not (target / CARD).exists()):
         raise UserError(f"to={asked.to} holds a run or a snapshot. Choose another folder.")
-    if (target / CARD).exists() and not asked.overwrite:
-        raise UserError(f"{target / CARD} exists. Choose another folder, or add overwrite=true.")
+    names = (CARD, VIDEO, files.MANIFEST, snapshots.WEIGHTS)
+    files.require_free([target / name for name in names], asked.overwrite)
     snapshot = stored_agent.open_agent(asked)
     files.make_folder(target, "to")
     with tempfile.TemporaryDirectory() as scratch:
-        snapshot.save_to_share(made := Path(scratch, "agent"))
+        made, copy = Path(scratch, "shared"), Path(scratch, "copy")
+        snapshot.save_weights(copy)  # a trainer may prune the snapshot meanwhile
+        withheld = sharing.save(snapshot, made)
         keys = {
             name: value
             for name, value in config.values(asked).items()
@@ -41,7 +43,7 @@ def export(asked: config.Export, signals: StopSignals) -> stored_agent.Scores:
         }
 
         def play(**more: object) -> stored_agent.Scores:
-            wanted = config.validate(config.Eval, keys | {"checkpoint": made} | more)
+            wanted = config.validate(config.Eval, keys | {"checkpoint": copy} | more)
             scores = stored_agent.evaluate(wanted, signals, quiet=True)
             signals.pass_on()
             return scores
@@ -49,15 +51,15 @@ def export(asked: config.Export, signals: StopSignals) -> stored_agent.Scores:
         scores = play(episodes=_EPISODES)
         if snapshot.info.screen_rate:
             play(video=made / VIDEO, video_seconds=_VIDEO_SECONDS)
-        (made / CARD).write_text(_card(snapshot, scores), "utf-8")
+        (made / CARD).write_text(_card(snapshot, scores, withheld), "utf-8")
         for path in sorted(made.iterdir()):
             with files.whole_file(target / path.name) as partial:
                 shutil.copyfile(path, partial)
     return scores
 
 
-def _card(snapshot: Snapshot, scores: stored_agent.Scores) -> str:
-    settings, info = snapshot.settings, snapshot.info
+def _card(snapshot: Snapshot, scores: stored_agent.Scores, withheld: Values) -> str:
+    settings, info = config.validate(config.Train, snapshot.values | withheld), snapshot.info
     env_id = f"ALE/{info.name}-v5" if info.kind == "atari" else info.name.rpartition(":")[2]
     result = f"{scores.mean:.2f} +/- {pstdev(scores.scores):.2f}"
     entry: Values = {
@@ -73,22 +75,25 @@ def _card(snapshot: Snapshot, scores: stored_agent.Scores) -> str:
         "tags": [env_id, "deep-reinforcement-learning", "reinforcement-learning"],
         "model-index": [{"name": f"DQN ({settings.recipe})", "results": [entry]}],
     }
-    code = map(shell.quote, trust.words(settings, (*trust.ENVIRONMENT, *trust.NETWORK)))
+    code = trust.words(settings, (*trust.ENVIRONMENT, *trust.NETWORK))
+    words = map(shell.quote, dict.fromkeys([*code, *sharing.as_words(withheld)]))
     command = re.sub(
-        r"\s+", " ", " ".join(["python -m agent eval checkpoint=hf://USER/NAME", *code])
+        r"\s+", " ", " ".join(["python -m agent eval checkpoint=hf://USER/NAME", *words])
     )
+    yours = f", and your own path or credential for `{privacy.WITHHELD}`" if withheld else ""
     facts = {
         "recipe": settings.recipe,
         "training steps": f"{snapshot.step:,}",
         "training seed": settings.seed,
     }
-    facts |= scores.protocol | {"episodes that met the limit": scores.met_limit}
+    facts |= privacy.shareable(scores.protocol) | {"episodes that met the limit": scores.met_limit}
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(about, sort_keys=False)}---",
             f"# A DQN agent for {markdown_text(env_id)}",
             f"It scores **{result}**: the mean and the standard deviation of {_EPISODES} episodes.",
-            "This command plays the same episodes, with this repository's name for USER/NAME:",
+            "This command plays the same episodes, with this repository's name for "
+            f"USER/NAME{yours}:",
             f"    {command}",
             as_markdown(
                 [["setting", "value"], *([name, str(value)] for name, value in facts.items())]

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from agent import config
-from agent.core import delimited, files
+from agent.core import delimited, files, privacy, stamps
 from agent.core.errors import UserError
 from agent.core.waiting import waiting
 from agent.graphics import charts, report, report_figure, tables
@@ -15,6 +15,14 @@ from agent.study import statistics
 from agent.study.summary import summarise
 
 _FIGURES = (".pdf", ".svg", ".png")
+
+
+def _is_our_report(path: Path) -> bool:
+    if path.suffix.lower() != ".csv":
+        return stamps.is_stamped(path)
+    # A CSV file has no place for a checksum, so it is known by its columns and their contents.
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        return report.is_spreadsheet(file)
 
 
 class Report(SimpleNamespace):
@@ -26,9 +34,11 @@ class Report(SimpleNamespace):
             if asked.to
             else None
         )
+        if path and path.exists() and not (asked.overwrite or _is_our_report(path)):
+            raise stamps.refusal(path)
         runs = files.user_path(asked.runs)
         with waiting("Reading the runs"):
-            self._study, self._title = summarise(runs), runs.resolve().name
+            self._study, self._title = summarise(runs), privacy.without_private(runs.resolve().name)
         # Configurations are never pooled: the top level repeats the one with the most runs.
         nothing = {"games": {}, "overall": statistics.overall([])}
         main = next(iter(self._study["configurations"]), nothing)
@@ -52,15 +62,16 @@ class Report(SimpleNamespace):
     def _write(self, path: Path) -> None:
         suffix = path.suffix.lower()
         if suffix == ".html":
-            files.write_text(path, self._repr_html_())
+            stamps.write(path, self._repr_html_().encode())
         elif suffix == ".csv":
             delimited.write(path, report.spreadsheet(self._study))
         elif not self.configurations:
             raise UserError(f"No run can be shown in {path}. Without to=, the report says why.")
         elif suffix in _FIGURES:
-            with charts.style(font_size=9), files.whole_file(path) as scratch:
-                self.figure().savefig(scratch, format=suffix[1:], dpi=300)
+            with charts.style(font_size=9):
+                stamps.write(path, charts.rendered(self.figure(), suffix))
         else:
             rows, caption = report.paper_table(self._study)
             markdown = f"{tables.as_markdown(rows)}\n{tables.markdown_text(caption)}\n"
-            files.write_text(path, tables.as_latex(rows, caption) if suffix == ".tex" else markdown)
+            text = tables.as_latex(rows, caption) if suffix == ".tex" else markdown
+            stamps.write(path, text.encode())

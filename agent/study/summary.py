@@ -1,10 +1,7 @@
 """Reading a folder of runs, and sorting them into configurations that can be compared."""
 
 import json
-import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations, islice
 from pathlib import Path
 from statistics import fmean, stdev
@@ -12,100 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from agent import config
-from agent.checkpoint import folder, metrics, migrations, snapshots
-from agent.core.errors import UserError
-from agent.envs import names, scores
+from agent.config.keys import Values
+from agent.envs import scores
 from agent.envs.atari import GAMES
+from agent.study import configurations as grouping
 from agent.study import published, statistics
+from agent.study.runs import Run, read_all
 
 _MOST_FOR_ALL_PAIRS = 6  # configurations. With more, only the first is compared with the others
-# Keys that do not tell one configuration from another.
-_NOT_COMPARED = re.compile(r"env|seed|eval\..*")
 _SUBSETS = {"atari5": "atari_5", "atari5_validation": "atari_5_val"}
 
 
-class _LeftOutError(Exception):
-    pass
-
-
-@dataclass
-class _Run:
-    name: str
-    settings: config.Train
-    evaluation: dict[str, Any]
-    curve: list[list[float]]  # the step, minutes and score of each evaluation
-    end: dict[str, Any]
-    history: list[dict[str, Any]]  # what resumes changed
-
-    @cached_property
-    def configuration(self) -> dict[str, Any]:
-        values = config.defining(config.values(self.settings))
-        kept = {key: value for key, value in values.items() if not _NOT_COMPARED.fullmatch(key)}
-        for change in reversed(self.history):
-            earlier = {k: v for k, v in change["had"].items() if not _NOT_COMPARED.fullmatch(k)}
-            kept |= {
-                f"{key}(until step {change['until']})": value for key, value in earlier.items()
-            }
-        if self.end.get("ended_by") == "minutes":
-            return kept | {"minutes": self.end["minutes"]}
-        return kept | {"steps": self.settings.limit}
-
-
-def _read(path: Path, name: str) -> _Run:
-    try:
-        settings, records = folder.latest_settings(path), list(metrics.read(path))
-        evaluations = [each for each in records if each["kind"] == "eval"]
-        end = records[-1] if records else {"step": 0}
-        if not end.get("finished"):
-            raise _LeftOutError(f"unfinished, at step {end['step']:,}")
-        if not evaluations or evaluations[-1]["step"] != end["step"]:
-            raise _LeftOutError("not evaluated at its end: it ran with eval.every=0")
-        if settings.limit is not None and end["step"] >= settings.limit + settings.envs:
-            raise _LeftOutError(f"trained past its limit, to step {end['step']:,}")
-        curve = {e["step"]: [e["step"], e.get("seconds", 0) / 60, e["mean"]] for e in evaluations}
-        last = evaluations[-1] | {
-            "protocol": migrations.applied_protocol(evaluations[-1]["protocol"], settings.env)
-        }
-        return _Run(
-            name,
-            settings,
-            last,
-            list(curve.values()),
-            end,
-            snapshots.read_record(path).get("history", []),
-        )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _LeftOutError(f"unreadable: {' '.join(str(error).split())}") from None
-
-
 def summarise(root: Path) -> dict[str, Any]:
-    groups: dict[str, list[_Run]] = defaultdict(list)
-    left_out: list[dict[str, str]] = []
-    spellings: dict[str, None] = {}  # of each game, the first that was met
-    if not (paths := folder.find_runs(root)):
-        raise UserError(f"runs={root}: there is no run in that folder.")
-    for path in paths:
-        name = str(path.relative_to(root)) if path != root else str(path)
-        try:
-            if failure := folder.failure(path):
-                raise _LeftOutError(f"failed: {failure}")
-            run = _read(path, name)
-            known = (
-                each
-                for each in spellings
-                if "<" not in each + run.settings.env and names.same_game(each, run.settings.env)
-            )
-            run.settings.env = next(known, run.settings.env)
-            spellings[run.settings.env] = None
-            groups[json.dumps(run.configuration, sort_keys=True)].append(run)
-        except _LeftOutError as reason:
-            left_out.append({"run": name, "reason": str(reason)})
-    comparable = sorted(
-        (_comparable(runs, left_out) for runs in groups.values()), key=len, reverse=True
-    )
-    labels, shared = _labels([runs[0].configuration for runs in comparable])
-    configurations = list(map(_summarise, comparable, labels))
+    runs, left_out = read_all(root)
+    groups: dict[str, tuple[Values, list[Run]]] = {}
+    for run, values in zip(runs, grouping.of_each(runs), strict=True):
+        groups.setdefault(json.dumps(values, sort_keys=True), (values, []))[1].append(run)
+    comparable = [(values, _comparable(group, left_out)) for values, group in groups.values()]
+    comparable.sort(key=lambda each: len(each[1]), reverse=True)
+    labels, shared = grouping.names([values for values, _ in comparable])
+    configurations = list(map(_summarise, (group for _, group in comparable), labels))
     return {
         "configurations": configurations,
         "shared": shared,
@@ -120,13 +43,13 @@ def _rules(protocol: dict[str, Any]) -> str:
     return json.dumps({key: value for key, value in protocol.items() if key != "max_steps"})
 
 
-def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
+def _comparable(runs: list[Run], left_out: list[dict[str, str]]) -> list[Run]:
     """The runs that were evaluated in the most common way, each game and seed once."""
 
     counts: dict[bool, Counter[str]] = defaultdict(Counter)  # Atari has settings that others lack
     for run in runs:
         counts[run.settings.env in GAMES][_rules(run.evaluation["protocol"])] += 1
-    kept: dict[tuple[str, int], _Run] = {}
+    kept: dict[tuple[str, int], Run] = {}
     for run in runs:
         usual = json.loads(counts[run.settings.env in GAMES].most_common(1)[0][0])
         mine = json.loads(_rules(run.evaluation["protocol"]))
@@ -137,37 +60,8 @@ def _comparable(runs: list[_Run], left_out: list[dict[str, str]]) -> list[_Run]:
     return list(kept.values())
 
 
-def _labels(configurations: list[dict[str, Any]]) -> tuple[list[str], str]:
-    """What sets each configuration apart, and the recipe and the budget if all share them."""
-
-    def varying(group: list[dict[str, Any]]) -> set[str]:
-        keys = {key for each in group for key in each}
-        return {key for key in keys if any(each.get(key) != group[0].get(key) for each in group)}
-
-    by_recipe = defaultdict(list)
-    for each in configurations:
-        by_recipe[each["recipe"]].append(each)
-    main = ("recipe", "steps", "minutes")
-    overall = varying(configurations) & set(main)
-    shown = {recipe: varying(group) | overall for recipe, group in by_recipe.items()}
-    labels = [
-        " ".join(
-            f"{key}={value}" for key, value in each.items() if key in shown[each["recipe"]]
-        ).removeprefix("recipe=")
-        or str(each["recipe"])
-        for each in configurations
-    ]
-    shared = [
-        f"{key}={each[key]}"
-        for each in configurations[:1]
-        for key in main
-        if key in each.keys() - overall
-    ]
-    return labels, " and ".join(shared)
-
-
-def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
-    by_game: dict[str, list[_Run]] = defaultdict(list)
+def _summarise(runs: list[Run], name: str) -> dict[str, Any]:
+    by_game: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_game[run.settings.env].append(run)
     games = {game: _summarise_game(game, seeds) for game, seeds in sorted(by_game.items())}
@@ -185,7 +79,7 @@ def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
         estimate = statistics.subset_estimate(normalized, scores.subset_weights(subset))
         overall[field], overall[f"{field}_interval"] = estimate
     first, was_cut = runs[0], any(entry["cut"] for entry in games.values())
-    by_steps = "steps" in first.configuration
+    by_steps = first.end.get("ended_by") != "minutes"
     return {
         "name": name,
         "protocol": first.evaluation["protocol"],
@@ -195,7 +89,7 @@ def _summarise(runs: list[_Run], name: str) -> dict[str, Any]:
     }
 
 
-def _summarise_game(game: str, seeds: list[_Run]) -> dict[str, Any]:
+def _summarise_game(game: str, seeds: list[Run]) -> dict[str, Any]:
     evaluations = [run.evaluation for run in seeds]
     means = [float(each["mean"]) for each in evaluations]
     cut, met_limit = (sum(each[key] for each in evaluations) for key in ("cut", "met_limit"))

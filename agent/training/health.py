@@ -19,7 +19,7 @@ _RAM_TO_SAVE = 150 * 10**6
 class Health:
     def __init__(self, settings: config.Train, info: EnvInfo) -> None:
         self._settings = settings
-        self._estimate = settings.memory.capacity * build.row_bytes(settings, info)["compressed"]
+        self._row_bytes = build.row_bytes(settings, info)["compressed"]
         self._said: set[str] = set()
 
     def check(self, metrics: Mapping[str, float], memory: Replay) -> None:
@@ -33,26 +33,31 @@ class Health:
         if memory.frames == "compressed" and not memory.full and memory.ticks:
             self._check_compression(memory)
 
-    def check_end(self, step: int, updates: int) -> None:
+    def check_end(self, step: int, updates: int, memory: Replay) -> None:
+        if updates or not step:
+            return
         settings = self._settings
-        if step and not updates:
-            needed = settings.warmup + settings.longest_n_step * settings.envs
-            self.warn(
-                "updates",
-                f"the run made no update, so it learned nothing. With warmup={settings.warmup}, "
-                f"n_step={settings.n_step} and envs={settings.envs}, the first comes after about "
-                f"{needed:,} steps.",
-            )
+        # A step's transition comes `n_step` steps late, and a step that starts an episode has none.
+        delay = settings.longest_n_step * settings.envs
+        steps_each = max((step - delay + settings.envs) / len(memory), 1) if len(memory) else 1
+        wanted = min(settings.warmup * steps_each + delay, memory.capacity)
+        self.warn(
+            "updates",
+            f"the run made no update, so it learned nothing. Its memory has {len(memory):,} of the "
+            f"warmup={settings.warmup} transitions, so the first comes after about "
+            f"{max(round(wanted), step + 1):,} steps.",
+        )
 
     def _check_compression(self, memory: Replay) -> None:
         filled = len(memory.ticks) / memory.rows
         to_come, free = memory.packed_bytes * (1 / filled - 1), machine.usable_ram()
-        if memory.nbytes + to_come > 1.5 * self._estimate + 10**7:
+        estimate = memory.capacity * self._row_bytes
+        if memory.nbytes + to_come > 1.5 * estimate + 10**7:
             self.warn(
                 "compression",
                 f"these frames compress poorly. The full memory will take about "
                 f"{format_bytes(memory.nbytes + to_come)} of RAM, not the "
-                f"{format_bytes(self._estimate)} estimated, and {format_bytes(free)} is free.",
+                f"{format_bytes(estimate)} estimated, and {format_bytes(free)} is free.",
             )
         soon = memory.packed_bytes * 2 * self._settings.log_every / (filled * memory.capacity)
         if to_come > free and free < soon + _RAM_TO_SAVE:

@@ -105,10 +105,10 @@ class Hooks:
             self._log_progress()
         if self._due(settings.eval.every, counters.evaluated):
             self._evaluate(periodic=True, final=self.at_limit())
-        overdue = self.step > counters.saved and self._saver.overdue()
-        if overdue or self._due(settings.snapshot.every, counters.saved):
+        is_due = self._due(settings.snapshot.every, counters.saved)
+        if is_due or (self.step > counters.saved and self._saver.overdue()):
             self._saver.require_folder()
-            self.save()
+            self.save(interim=not (is_due or self.at_limit()))
         if settings.snapshot.ages:
             self._saver.keep_age()
         if self.mirror:
@@ -137,7 +137,7 @@ class Hooks:
         if finished and self.settings.eval.every and self.counters.evaluated_finally != self.step:
             finished = self._evaluate(periodic=False, final=True)
         ended_by = "stop" if not finished else "limit" if self.at_limit() else "minutes"
-        self._health.check_end(self.step, self.trainer.learner.updates)
+        self._health.check_end(self.step, self.trainer.learner.updates, self.experience.training)
         if finished:
             self._judge()
         fields = {"finished": finished, "ended_by": ended_by, "seconds": round(self.seconds, 2)}
@@ -148,7 +148,7 @@ class Hooks:
         )
         return finished
 
-    def save(self) -> None:
+    def save(self, interim: bool = False) -> None:
         target = self.folder / snapshots.name_for(self.step)
         if target.exists():
             return
@@ -156,7 +156,7 @@ class Hooks:
         counters = dataclasses.asdict(self.counters) | {"seconds": self.seconds}
         state = {"trainer": self.trainer.get_state(), "hooks": counters}
         with self.trainer.timing("saving"), waiting("Saving"):
-            self._saver.snapshot(target, state, self.experience)
+            self._saver.snapshot(target, state, self.experience, interim)
         if self.mirror:
             self.mirror.sync(refresh=True)
 

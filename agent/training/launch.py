@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ from agent.exchange import importer
 from agent.exchange.experience import Experience
 from agent.exchange.mirror import Mirror
 from agent.graphics import viewers
+from agent.memory import Replay
 from agent.training import watchdog
 from agent.training.plan import make_plan
 from agent.training.planning import Plan
@@ -193,7 +194,7 @@ def _assemble(
             trainer.calibrate(experience.demonstrations)
 
     step = trainer.counters.step
-    facts = {"id": run_id, "given": plan.overrides, "history": plan.history}
+    facts = {"id": run_id, "given": plan.overrides, "chosen": plan.chosen, "history": plan.history}
     launch = folder.record_start(home, settings, facts, step, device.type, threads)
     _take_over_history(plan, home)
     _announce(plan, home, launch)
@@ -282,28 +283,38 @@ def _announce(plan: Plan, home: Path, launch: dict[str, object]) -> None:
 
 def _experience(plan: Plan) -> Experience:
     settings, info = plan.settings, plan.info
-    frames, choice = build.choose_store(settings, info)
     if plan.resume:
+        capacity = plan.resume.manifest["memory"]["capacity"]
+        frames, choice = build.choose_store(settings, info, capacity)
+        log.info(choice)
         experience = plan.resume.experience(frames)
+        for memory in experience.memories:  # this start may have changed them
+            memory.returns = build.returns(settings)
+        return experience
+    header, validation = build.header(settings, info), build.validation_pool(settings, info)
+    demonstrations = None
+    if text := settings.memory.load:
+        # Only a capacity that the user chose may leave some of the data out.
+        most = settings.memory.capacity if "memory.capacity" in plan.chosen else None
+        with closing(open_source("memory.load", text, settings, info)) as source:
+            memory = importer.load(source, header, validation, _memory_maker(plan, most), most)
     else:
-        experience = Experience(
-            build.header(settings, info),
-            build.training_memory(settings, info, frames),
-            build.validation_pool(settings, info),
-        )
-        if settings.memory.load:
-            with closing(
-                open_source("memory.load", settings.memory.load, settings, info)
-            ) as source:
-                importer.load(source, experience)
-        if text := settings.demonstrations:
-            with closing(open_source("demonstrations", text, settings, info)) as source:
-                room = functools.partial(build.demonstrations_memory, settings, info)
-                experience = replace(
-                    experience, demonstrations=importer.load_whole(source, experience.header, room)
-                )
-    for memory in (experience.training, experience.validation):
-        memory.gamma = settings.gamma
-        memory.clip_rewards, memory.soft_clip = settings.clip_rewards, settings.soft_clip
-    log.info(choice)
-    return experience
+        memory = _memory_maker(plan, None)(0)
+    if text := settings.demonstrations:
+        with closing(open_source("demonstrations", text, settings, info)) as source:
+            make = functools.partial(build.demonstrations_memory, settings, info)
+            demonstrations = importer.load_whole(source, header, make)
+    return Experience(header, memory, validation, demonstrations)
+
+
+def _memory_maker(plan: Plan, most: int | None) -> Callable[[int], Replay]:
+    def make(rows: int) -> Replay:
+        settings = plan.settings
+        # An episode that is cut between two environments repeats a row.
+        needed = rows + settings.envs if rows else 0
+        capacity = most or max(settings.memory.capacity, needed)
+        frames, choice = build.choose_store(settings, plan.info, capacity)
+        log.info(choice)
+        return build.training_memory(settings, plan.info, frames, capacity)
+
+    return make

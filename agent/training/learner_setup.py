@@ -22,8 +22,8 @@ def choose_device(plan: Plan) -> torch.device:
     return devices.choose_device(plan.settings.device, lambda device: trial_update(plan, device))
 
 
-def trial_update(plan: Plan, device: torch.device) -> np.ndarray:
-    """The priorities of two real updates, without the noise that differs between devices."""
+def trial_update(plan: Plan, device: torch.device) -> devices.Trial:
+    """Two real updates, without the noise that differs between devices."""
     settings, random = plan.settings, np.random.default_rng(0)
     blank = build.blank_frame(settings, plan.info)
     stacks = random.integers(2, size=(_TRIAL_BATCH, settings.game.stack, *blank.shape))
@@ -33,7 +33,13 @@ def trial_update(plan: Plan, device: torch.device) -> np.ndarray:
     with devices.keeping_random_state():
         torch.default_generator.manual_seed(0)
         learner = Learner(weights.make_network(settings, plan.info).eval(), settings, device)
-        return np.concatenate([learner.update(batch).priorities for _ in range(2)])
+        before = _all_weights(learner.online)
+        priorities = np.concatenate([learner.update(batch).priorities for _ in range(2)])
+        return devices.Trial(priorities, _all_weights(learner.online) - before)
+
+
+def _all_weights(network: QNetwork) -> np.ndarray:
+    return np.concatenate([each.numpy(force=True).ravel() for each in network.parameters()])
 
 
 def choose_threads(plan: Plan, cores: int, device: torch.device) -> int:

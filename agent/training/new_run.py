@@ -1,7 +1,7 @@
 """The plan of a new run."""
 
 from agent import config
-from agent.checkpoint import build, folder, interface, snapshots, sources, trust
+from agent.checkpoint import build, folder, interface, sharing, snapshots, sources, trust
 from agent.config import Role, composition
 from agent.config.keys import Values
 from agent.config.layers import Layer, Layers
@@ -19,8 +19,10 @@ _LARGE_BOARD = 4000  # numbers. Past them, fewer rows keep the memory within 2 G
 def plan_new_run(asked: Asked) -> Plan:
     chosen = Layers(asked.layers)
     init = snapshots.find(chosen.get("init"), "init") if chosen.get("init") else None
-    inherited = config.with_role(init.values, Role.INHERITED) if init else {}
+    inherited: Values = {}
     if init:
+        sharing.supply(init, chosen.values, (*sharing.ENVIRONMENT, *sharing.NETWORK))
+        inherited = config.with_role(init.values, Role.INHERITED)
         keys = (*trust.NETWORK, *trust.ENVIRONMENT)
         trust.require_named(init.folder, init.settings, keys, planning.named(init, chosen))
     # The environment decides the default recipe, so it is looked at first.

@@ -37,6 +37,7 @@ class Plan:
     resume: Snapshot | None = None
     in_place: bool = False
     init: Snapshot | None = None
+    chosen: list[str] = field(default_factory=list)  # those, and the keys of their recipe file
     history: list[State] = field(default_factory=list)  # what resumes changed, and when
     warnings: list[str] = field(default_factory=list)
     if_following: Values = field(default_factory=dict)  # what a centred view would change
@@ -54,6 +55,8 @@ class Plan:
                 f"game.view={self.settings.game.view} needs one RGB screen. Use resized."
             )
         build.choose_store(self.settings, self.info)
+        earlier = self.resume.manifest["chosen"] if self.resume else []
+        self.chosen = sorted({*earlier, *layers.chosen})
         self.warnings += conflicts.without_effect(self.settings, self.info.kind, layers.chosen)
         if database := self.settings.memory.sqlite:  # so that a resume from elsewhere finds it
             self.settings.memory.sqlite = str(files.user_path(database).resolve())
@@ -100,7 +103,13 @@ def refuse_changes(source: Snapshot, wanted: Values, least: Role) -> None:
     for key, value in config.with_role(wanted, least).items():
         saved = source.values.get(key)
         if value != saved and not (key == "env" and names.same_game(value, str(saved))):
+            weights_fit = config.check_key(config.Train, key).role < Role.SHAPE
+            instead = (
+                f"start a new run from these weights with init={source.folder}"
+                if weights_fit
+                else "start a new run."
+            )
             raise UserError(
                 f"{source.folder} has {key}={saved}, which cannot change to {value}. "
-                "Leave the key out, or start a new run."
+                f"Leave the key out, or {instead}"
             )

@@ -33,13 +33,11 @@ class Saver:
         self._plan, self._folder, self._origin = plan, folder, origin
         self._trainer, self._seconds = trainer, seconds
         self._last_age = max((int(age.name) for age in snapshots.ages(folder)), default=None)
-        chosen = {"snapshot.every", "snapshot.keep"} & plan.overrides.keys()
-        self._timed = plan.settings.snapshot.every > 0 and not chosen
         self._saves_again_at = seconds() + UNSAVED_SECONDS
 
     def overdue(self) -> bool:
-        """Whether the clock asks for a snapshot. Never, if the user chose which ones to have."""
-        return self._timed and self._seconds() >= self._saves_again_at
+        """Whether the clock asks for a snapshot."""
+        return self._seconds() >= self._saves_again_at
 
     def info(self) -> EnvInfo:
         """The environment as the agent knows it now."""
@@ -50,9 +48,12 @@ class Saver:
         if not (self._folder / snapshots.RECORD).exists():
             raise RunError(f"{self._folder} was renamed or deleted while the run was going.")
 
-    def snapshot(self, target: Path, state: State, experience: Experience) -> None:
+    def snapshot(self, target: Path, state: State, experience: Experience, interim: bool) -> None:
+        """An `interim` one only guards against a crash, and pushes out no other."""
         began = self._seconds()
-        snapshots.save(target, self._manifest(), self._weights(), state, experience)
+        snapshots.save(
+            target, self._manifest() | {"interim": interim}, self._weights(), state, experience
+        )
         snapshots.prune(self._folder, self._plan.settings.snapshot.keep)
         now = self._seconds()
         self._saves_again_at = now + max(UNSAVED_SECONDS, _WORK_PER_SAVE * (now - began))
@@ -91,6 +92,7 @@ class Saver:
             "seconds": round(self._seconds(), 2),
             **self._origin,
             "given": plan.overrides,
+            "chosen": plan.chosen,
             "history": plan.history,
             "config": config.values(plan.settings),
             "env_info": dataclasses.asdict(self.info()),

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from agent import config
-from agent.checkpoint import interface, snapshots, trust
+from agent.checkpoint import interface, sharing, snapshots, trust
 from agent.config.keys import Values
 from agent.core import files, machine
 from agent.core.errors import UserError
@@ -54,6 +54,7 @@ class Scores:
 def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snapshots.Snapshot:
     """The snapshot that a command names, once its code is allowed and its environment fits."""
     snapshot = snapshots.find(asked.checkpoint, "checkpoint")
+    sharing.supply(snapshot, config.values(asked), (*sharing.ENVIRONMENT, *sharing.NETWORK))
     settings, info = snapshot.settings, snapshot.info
     env = catalog.canonical_name(asked.env) if asked.env else None
     if env and not names.same_game(env, info.name):
@@ -64,6 +65,7 @@ def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snaps
     named = config.values(asked) | {"env": env and names.spelt_as(env, settings.env)}
     trust.require_named(snapshot.folder, settings, keys, named)
     values = snapshot.values | {"env": names.to_run(env, settings.env)} | (changes or {})
+    values |= config.flatten({"env_kwargs": asked.env_kwargs})
     snapshot.settings = config.validate(config.Train, values)
     snapshot.info = interface.fitted(snapshot, snapshot.settings)
     return snapshot
@@ -79,7 +81,7 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
         "eval.patience": asked.patience,
     }
     changes = {key: value for key, value in changes.items() if value is not None}
-    snapshot = open_agent(asked, changes | config.flatten({"env_kwargs": asked.env_kwargs}))
+    snapshot = open_agent(asked, changes)
     settings, info = snapshot.settings, snapshot.info
     count = asked.episodes or (1 if video else 10)
 

@@ -187,3 +187,24 @@ def test_a_run_with_its_emulators_in_its_own_process_ends_with_no_report_of_leak
     _, err = process.communicate()
     assert process.returncode == 0, err
     assert "leaked" not in err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("steps: 100.000", "as 100."),
+        ("seed: 010", "as 8."),
+        ("minutes: 1:30", "as 90."),
+        ("steps: yes", "should be a number"),
+        ("lr: on", "should be a number"),
+    ],
+)
+def test_a_number_that_yaml_misreads_is_refused(refused, line, cause):
+    Path("recipe").mkdir()
+    Path("recipe/mine.yaml").write_text(f"gamma: 1.000\n{line}")
+    assert cause in refused("train", "env=CartPole-v1", "recipe=recipe/mine.yaml")
+    assert cause in refused("train", "env=CartPole-v1", "recipe=mine", "--config-dir", ".")
+
+
+def test_a_count_with_a_point_for_thousands_is_refused(refused):
+    assert "may mean 100000 or 100" in refused("train", "env=CartPole-v1", "steps=100.000")

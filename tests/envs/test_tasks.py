@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium
@@ -11,7 +12,10 @@ import pytest
 import agent
 import guessing_envs
 from agent.checkpoint import build
+from agent.envs import actions, catalog
 from agent.envs.emulator import Emulator, TimeStep
+from agent.envs.gym import GymEnv
+from agent.envs.spec import EnvSpec
 from agent.memory import Replay
 from agent.training.plan import make_plan
 from helpers import ATARI, CARTPOLE, KEYS, assert_same_run, lines, snapshots
@@ -214,3 +218,39 @@ def test_a_console_game_says_what_it_lacks(refused, monkeypatch):
     assert "stable_retro.import" in refused("train", "env=SonicTheHedgehog-Genesis-v0")
     monkeypatch.setitem(sys.modules, "stable_retro", None)
     assert "[retro]" in refused("train", "env=Airstriker-Genesis-v0")
+
+
+AIRSTRIKER = "Airstriker-Genesis-v0"
+
+
+@pytest.mark.parametrize("value", ["DISCRETE", "retro.Actions.discrete", 2])
+def test_a_consoles_enums_are_applied(value):
+    pytest.importorskip("stable_retro")
+    info = catalog.probe(EnvSpec(AIRSTRIKER, {"use_restricted_actions": value}))
+    assert info.choices.counts == [126]
+
+
+def test_start_is_pressed_at_a_consoles_title_screen():
+    pytest.importorskip("stable_retro")
+    spec = EnvSpec(AIRSTRIKER, {"state": None})
+    info = catalog.probe(spec)
+    with closing(GymEnv(spec)) as game:
+        bare, start = game.env.unwrapped, info.choices.value(info.actions.index("START"))
+        assert bare.action_to_array(start)[0][bare.buttons.index("START")] == 1
+
+
+@pytest.mark.parametrize(
+    ("word", "cause"),
+    [("state=Level9", "Choose from Level1"), ("players=2", "several pads"), ("obs_type=x", "RAM")],
+)
+def test_a_consoles_wrong_keyword_is_named(refused, word, cause):
+    pytest.importorskip("stable_retro")
+    assert cause in refused("train", f"env={AIRSTRIKER}", f"env_kwargs.{word}")
+
+
+def test_the_shape_tells_a_joint_mask_from_one_for_each_entry():
+    _, choices = actions.choose(gymnasium.spaces.MultiDiscrete([2, 2]), [])
+    mask = np.array([[1, 0], [0, 1]])
+    assert choices.allowed(mask).tolist() == [True, False, False, True]
+    for each_entry in (tuple(mask), mask.ravel()):
+        assert choices.allowed(each_entry).tolist() == [False, True, False, False]

@@ -53,7 +53,10 @@ def through(form, experience, target):
         else:
             source = MemorySource("run", experience)
         with closing(source):
-            importer.load(source, target)
+            memory = target.training
+            importer.load(
+                source, target.header, target.validation, lambda _: memory, memory.capacity
+            )
         assert source.gaps == 0
     return target
 

@@ -1,6 +1,8 @@
 """Recordings of play, and Minari's datasets."""
 
+import json
 import sqlite3
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 
 from agent import config
 from agent.checkpoint import build, snapshots
+from agent.envs import catalog
 from agent.envs.atari import AtariGame
 from agent.envs.emulator import RESTART, Emulator
 from agent.exchange.recording import Recording
@@ -105,3 +108,100 @@ def test_someone_elses_dataset_is_read_if_its_rules_are_ours(cli, refused):
     path = Path("minari/lake-v0/data/metadata.json")
     path.write_text(path.read_text().replace('"action_space"', '"hidden"'))
     assert "would run its code" in refused(*words)
+
+
+def collect(name, env, steps=30, **keywords):
+    """A dataset as Minari writes it by default."""
+    seen, actions, rewards = [env.reset(seed=0)[0]], [], []
+    env.action_space.seed(0)
+    for _ in range(steps):
+        actions.append(env.action_space.sample())
+        observation, reward, *_ = env.step(actions[-1])
+        seen.append(observation)
+        rewards.append(float(reward))
+    ends = {"terminations": [False] * steps, "truncations": [False] * (steps - 1) + [True]}
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=np.array(seen), actions=np.array(actions), rewards=rewards, **ends
+    )
+    minari.create_dataset_from_buffers(name, [episode], env=env, **keywords)
+    return f"minari:{name}"
+
+
+def test_jpeg_screens_are_refused_by_the_view_that_needs_exact_colours(cli, refused):
+    words = ("train", "env=Breakout", *ATARI, "steps=0")
+    lossy = collect("lossy-v0", gymnasium.make("ALE/Breakout-v5"))
+    message = refused(*words, f"demonstrations={lossy}")
+    assert "JPEG" in message and "game.view=resized" in message
+    assert "Loaded 30 steps" in cli(*words, f"demonstrations={lossy}", "game.view=resized").err
+    exact = collect("exact-v0", gymnasium.make("ALE/Breakout-v5"), jpeg_encoding=False)
+    assert "Loaded 30 steps" in cli(*words, f"demonstrations={exact}").err
+
+
+def test_a_wrappers_keywords_and_missing_masks_are_named(cli, refused):
+    clipped = gymnasium.wrappers.ClipReward(gymnasium.make("CartPole-v1"), max_reward=0.1)
+    words = ("train", *CARTPOLE, f"memory.load={collect('clipped-v0', clipped, 5)}", "steps=0")
+    wrapper = "wrappers=[gymnasium.wrappers:ClipReward(max_reward={})]"
+    assert "max_reward in ClipReward: 0.1, where this run has 5" in refused(
+        *words, wrapper.format(5)
+    )
+    cli(*words, wrapper.format(0.1))
+    taxi = gymnasium.make(catalog.canonical_name("Taxi"))
+    words = ("train", *CARTPOLE, "env=Taxi", f"memory.load={collect('taxi-v0', taxi)}", "steps=0")
+    assert "has no action masks" in refused(*words)
+    cli(*words, "observation.masks=false")
+
+
+def test_a_dataset_that_cannot_be_read_is_named_with_the_cause(refused, monkeypatch):
+    source = collect("pole-v0", gymnasium.make("CartPole-v1"), 5)
+    path = Path("minari/pole-v0/data/main_data.hdf5")
+    path.write_bytes(path.read_bytes()[:3000])
+    message = refused("train", *CARTPOLE, f"memory.load={source}")
+    assert "minari:pole-v0 cannot be read" in message and "truncated" in message
+    path = path.with_name("metadata.json")
+    path.write_text(path.read_text().replace('"hdf5"', '"arrow"'))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    message = refused("train", *CARTPOLE, f"memory.load={source}")
+    assert "minari:pole-v0" in message and "pyarrow" in message
+
+
+@pytest.mark.parametrize(
+    "words", [CARTPOLE, (*PONG, "actions=[[RIGHT],[UP]]")], ids=["pole", "Pong"]
+)
+def test_an_export_names_its_stock_environment(cli, words):
+    cli("train", *words, "steps=20", "run=run")
+    cli("export", "checkpoint=run", "to=minari:mine-v0")
+    dataset = minari.load_dataset("mine-v0")
+    env = dataset.recover_environment()
+    assert env.action_space == dataset.action_space
+    if "env=Pong" in words:
+        meanings = env.unwrapped.get_action_meanings()
+        assert {meanings[action] for action in dataset[0].actions} == {"RIGHT", "UP"}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda view: {"rows": view["rows"][::-1]}, "its rows do not rise"),
+        (lambda view: {"rows": view["rows"][:-1]}, "do not make frames of"),
+        (lambda view: {"colours": [-1]}, "'colours' is out of range"),
+        (lambda view: {"screen": [200, 170]}, "scenery cannot be unpacked"),
+    ],
+)
+def test_a_damaged_view_is_refused_on_opening(cli, refused, pong_run, change, cause):
+    cli("export", f"checkpoint={pong_run}", "to=a.sqlite")
+    with closing(sqlite3.connect("a.sqlite")) as database, database:
+        view = json.loads(
+            database.execute("SELECT value FROM meta WHERE key = 'view'").fetchone()[0]
+        )
+        text = json.dumps(view | change(view))
+        database.execute("UPDATE meta SET value = ? WHERE key = 'view'", [text])
+    assert cause in refused("train", *PONG, "memory.load=a.sqlite")
+
+
+def test_a_stored_action_out_of_range_is_refused_on_opening(refused, cartpole_run):
+    snapshot = snapshots.find(str(cartpole_run), "run")
+    experience = snapshot.experience()
+    experience.training.add(np.zeros((4, 4), np.float32), [7] * 4, [0] * 4, [0] * 4, [0] * 4)
+    snapshots.save(Path("odd"), snapshot.manifest, snapshot.weights, snapshot.state(), experience)
+    for words in (["resume=odd"], [*CARTPOLE, "memory.load=odd"]):
+        assert "holds the action 7" in refused("train", *words)

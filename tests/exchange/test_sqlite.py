@@ -92,7 +92,7 @@ def test_deleted_rows_are_gaps_that_nothing_crosses(cli, pong):
         ),
         ("UPDATE states SET terminal = 'yes' WHERE id = 99", "id 99: terminal"),
         ("UPDATE meta SET value = 'Boxing' WHERE key = 'env'", "another game: Boxing"),
-        ("UPDATE meta SET value = '[84, 84]' WHERE key = 'frame_shape'", "not (84, 84)"),
+        ("UPDATE meta SET value = '[84, 84]' WHERE key = 'frame_shape'", "frames of (84, 84)"),
         ("PRAGMA user_version = 2", "newer format"),
         ("DROP TABLE meta", "not a database that agent wrote"),
         ("ALTER TABLE states DROP COLUMN reward", "no such column: reward"),

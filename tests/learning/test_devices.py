@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from agent.config.composition import names_in
-from agent.learning import devices
+from agent.learning import devices, optimizers
 from agent.memory import Replay
 from agent.training import learner_setup
-from helpers import CARTPOLE, make_learner
+from agent.training.plan import make_plan
+from helpers import CARTPOLE, make_learner, make_network
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -37,7 +38,8 @@ def bad_gpu(request, monkeypatch):
     def trial(plan, device):
         if device.type == "cuda" and "kernel" in request.param:
             raise RuntimeError("CUDA error: no kernel image is available\nand much more")
-        return real(plan, devices.CPU) + (device.type == "cuda")
+        outputs, change = real(plan, devices.CPU)
+        return devices.Trial(outputs + (device.type == "cuda"), change)
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(learner_setup, "trial_update", trial)
@@ -48,6 +50,35 @@ def test_auto_leaves_a_failing_gpu_for_the_cpu_and_says_why(cli, refused, bad_gp
     outcome = cli("train", *CARTPOLE, "device=auto", "steps=200")
     assert bad_gpu in outcome.err and "on cpu" in outcome.err and outcome.out["updates"]
     assert bad_gpu in refused("train", *CARTPOLE, "device=cuda")
+
+
+@pytest.mark.parametrize("recipe", ["nature", "rainbow"])
+def test_a_device_that_does_not_learn_fails_its_trial(monkeypatch, recipe):
+    plan = make_plan({"env": "Pong", "recipe": recipe, "memory.capacity": 100, "warmup": 9})
+    right, step = learner_setup.trial_update(plan, devices.CPU), optimizers.Moments.step
+    assert learner_setup.trial_update(plan, devices.CPU).fault_beside(right) is None
+
+    def uphill(self):
+        for weight in self.parameters:
+            if weight.grad is not None:
+                weight.grad.neg_()
+        step(self)
+
+    for broken in (lambda self: None, uphill):
+        monkeypatch.setattr(optimizers.Moments, "step", broken)
+        assert "the weights" in learner_setup.trial_update(plan, devices.CPU).fault_beside(right)
+
+
+@pytest.mark.parametrize("recipe", ["quick", "nature"])
+def test_weights_are_contiguous_off_the_cpu(recipe):
+    learner = make_learner(recipe, {}, (4, 84, 84), "meta")
+    for network in (learner.online, learner.target, learner.ema):
+        assert all(each.is_contiguous() for each in network.parameters())
+
+
+def test_a_recurrent_layer_stays_in_the_mode_that_cudnn_differentiates():
+    network, _ = make_network((1, 5), recipe="vector", network={"recurrent": True})
+    assert network.eval().core.training and not network.hidden.training
 
 
 @needs_cuda

@@ -2,11 +2,13 @@ import json
 import shutil
 from pathlib import Path
 
+import matplotlib
 import pytest
 import yaml
 
 import agent
 from agent.study import statistics
+from helpers import ATARI, ROOT
 
 
 def test_statistics_equal_a_case_worked_out_by_hand():
@@ -148,3 +150,38 @@ def test_files_for_a_paper_keep_names_as_text(cli, name, wanted):
     write_run("odd", r"a_b\input{x}$%<i>|:Env-v0", 1, [3])
     cli("report", "runs=study", f"to={name}")
     assert wanted in Path(name).read_bytes()
+
+
+def test_what_a_run_works_out_for_itself_does_not_split_a_released_study():
+    (only,) = agent.report(ROOT / "tests/fixtures/v3/study").configurations
+    assert only["overall"]["games"] == 3
+    assert [entry["runs"] for entry in only["games"].values()] == [2, 2, 2]
+
+
+def test_a_stack_that_the_user_chose_is_another_configuration(cli):
+    words = (*ATARI, "warmup=1000", "memory.capacity=1000", "steps=0", "game.max_steps=500")
+    words += ("eval.every=1b", "eval.final_episodes=1")
+    Path("two.yaml").write_text("game: {stack: 2}\nloss: {shift: 0}")
+    cli("train", *words, "env=Freeway", "run=study/a")
+    cli("train", *words, "env=Pong", "run=study/b")
+    cli("train", *words, "env=Pong", "recipe=two.yaml", "run=study/c")
+    found = {each["name"]: list(each["games"]) for each in agent.report("study").configurations}
+    assert found == {
+        "game.stack=auto loss.shift=auto": ["Freeway", "Pong"],
+        "game.stack=2 loss.shift=0": ["Pong"],
+    }
+
+
+def test_each_games_own_demonstrations_make_one_configuration():
+    for game in ("Pong", "Boxing"):
+        write_run(game, game, 1, [1], demonstrations=f"/home/someone/{game}.sqlite")
+        write_run(f"{game}-alone", game, 1, [1])
+    found = {each["name"]: len(each["games"]) for each in agent.report("study").configurations}
+    assert found == {"demonstrations=given": 2, "demonstrations=None": 2}
+
+
+def test_a_figure_needs_no_latex_whatever_the_users_settings(study, monkeypatch):
+    monkeypatch.setitem(matplotlib.rcParams, "text.usetex", True)
+    monkeypatch.setenv("PATH", "")
+    agent.report("study", to="f.png")
+    assert Path("f.png").stat().st_size

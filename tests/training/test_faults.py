@@ -3,8 +3,6 @@ import json
 import shutil
 import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -12,11 +10,10 @@ import pytest
 
 import agent
 from agent.checkpoint import folder
-from agent.core import files, jit, machine
+from agent.core import files, machine
 from agent.training import launch, watchdog
 from helpers import (
     CARTPOLE,
-    ROOT,
     SMALL,
     assert_same_run,
     posix_only,
@@ -207,26 +204,6 @@ def test_a_finished_database_needs_no_writable_folder(cli):
     cli("train", *CARTPOLE, "steps=100", "memory.sqlite=live.sqlite")
     with closing(sqlite3.connect("live.sqlite")) as database:
         assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
-
-
-def test_loops_compile_where_nothing_can_be_cached():
-    names = {}
-    exec("def double(x): return 2 * x", names)  # with no file, numba finds no place for a cache
-    assert jit.compiled(names["double"])(21) == 42
-
-
-def test_a_compiled_loop_follows_a_helper_in_another_file():
-    shutil.copytree(ROOT / "agent/core", "agent/core")
-    Path("agent/__init__.py").touch()
-    Path("agent/loops").mkdir()
-    head = "from agent.core.jit import compiled\n"
-    Path("agent/loops/loop.py").write_text(
-        f"{head}from agent.loops.helper import helper\n@compiled\ndef loop(): return helper()"
-    )
-    for answer in (1, 22):
-        Path("agent/loops/helper.py").write_text(f"{head}@compiled\ndef helper(): return {answer}")
-        code = "from agent.loops.loop import loop; print(loop())"
-        assert int(subprocess.check_output([sys.executable, "-c", code])) == answer
 
 
 def test_a_rename_outlasts_a_virus_scanner(monkeypatch):

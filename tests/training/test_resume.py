@@ -88,14 +88,24 @@ def test_evaluating_and_saving_do_not_touch_training(cli, cartpole_run):
     assert weights("plain") == weights(cartpole_run)
 
 
-def test_the_clock_saves_a_slow_run_unless_the_user_chose_its_snapshots(cli, monkeypatch):
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        ((), [296, 300]),
+        (("snapshot.keep=1",), [300]),
+        (("snapshot.every=100", "snapshot.keep=3"), [100, 200, 300]),
+    ],
+)
+def test_the_clock_saves_a_slow_run_and_pushes_out_no_other_snapshot(cli, monkeypatch, words, kept):
+    cli("train", *CARTPOLE, "steps=300", "run=plain")
     monkeypatch.setattr(saving, "UNSAVED_SECONDS", 0)
-    cli("train", *CARTPOLE, "steps=300", "run=timed")
-    cli("train", *CARTPOLE, "steps=300", "snapshot.every=1000", "run=chosen")
-    earlier, _ = snapshots("timed")
-    assert [each.name for each in snapshots("chosen")] == ["step-000000300"]
-    cli("train", f"resume={earlier}", "run=resumed")
-    assert weights("resumed") == weights("timed") == weights("chosen")
+    monkeypatch.setattr(saving, "_WORK_PER_SAVE", 0)
+    seen, prune = [], saving.snapshots.prune
+    monkeypatch.setattr(saving.snapshots, "prune", lambda *given: seen.append(prune(*given)))
+    cli("train", *CARTPOLE, "steps=300", *words, "run=timed")
+    assert len(seen) == 300 // 4
+    assert [int(each.name[5:]) for each in snapshots("timed")] == kept
+    assert weights("timed") == weights("plain")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import base64
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ KEYS, KNOWN_KEYS = 256, 128  # a colour's key is its rank in the survey, or else
 BAND = 6  # rows of the screen that share their evidence for the player
 BOX = (9, 6)  # about a player's size, in squares of 2x2 pixels
 LOOK_BACK = 2  # steps for which a player who is not seen is taken to stay
+_LONGEST_SIDE = 8192  # pixels
 
 
 def pack(table: np.ndarray) -> str:
@@ -24,6 +26,14 @@ def pack(table: np.ndarray) -> str:
 def _unpack(text: str, *shape: int) -> np.ndarray:
     content = zlib.decompressobj().decompress(base64.b64decode(text), math.prod(shape))
     return np.frombuffer(content, np.uint8).reshape(shape).copy()
+
+
+def _require_whole_numbers(
+    name: str, values: Sequence[int], least: int, most: int, count: int | None = None
+) -> None:
+    fits = all(isinstance(each, int) and least <= each <= most for each in values)
+    if not fits or count not in (None, len(values)):
+        raise ValueError(f"its entry {name!r} is out of range")
 
 
 def coarse(rgb: np.ndarray) -> np.ndarray:
@@ -81,7 +91,34 @@ class View:
 
     @classmethod
     def from_state(cls, state: State) -> "View":
-        return replace(cls(**state), locator=state["locator"] and Locator(**state["locator"]))
+        """Raises ValueError unless the compiled loops, which check no bounds, can take it."""
+        view = replace(cls(**state), locator=state["locator"] and Locator(**state["locator"]))
+        _require_whole_numbers("screen", view.screen, 1, _LONGEST_SIDE, count=2)
+        _require_whole_numbers("colours", view.colours, 0, 2**15 - 1)
+        _require_whole_numbers("hidden", view.hidden, 0, KEYS - 1)
+        for name, borders in (("rows", view.rows), ("columns", view.columns)):
+            _require_whole_numbers(name, borders, -_LONGEST_SIDE, _LONGEST_SIDE)
+            if len(borders) < 2 or (np.diff(borders) <= 0).any():
+                raise ValueError(f"its {name} do not rise")
+        if len(view.colours) > KNOWN_KEYS:
+            raise ValueError("it has too many colours")
+        tables = ["codes", "scenery"]
+        if locator := view.locator:
+            _require_whole_numbers("usual", locator.usual, 0, _LONGEST_SIDE, count=2)
+            _require_whole_numbers("follows", locator.follows, 0, 1, count=2)
+            _require_whole_numbers("least", [locator.least], 0, 2**31)
+            tables += ["background", "evidence"]
+        for name in tables:
+            try:
+                getattr(view, name)
+            except (ValueError, zlib.error):
+                raise ValueError(f"its table of {name} cannot be unpacked") from None
+        return view
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        """Three planes of cells, one below the other."""
+        return 3 * (len(self.rows) - 1), len(self.columns) - 1
 
     @cached_property
     def keys(self) -> np.ndarray:

@@ -1,0 +1,82 @@
+"""The finished runs in a study's folder, as the report reads them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent import config
+from agent.checkpoint import folder, metrics, migrations, snapshots
+from agent.core.errors import UserError
+from agent.envs import names
+
+LeftOut = list[dict[str, str]]  # each has `run` and `reason`
+
+
+class _LeftOutError(Exception):
+    pass
+
+
+@dataclass
+class Run:
+    name: str
+    settings: config.Train
+    evaluation: dict[str, Any]  # the last
+    curve: list[list[float]]  # the step, minutes and score of each evaluation
+    end: dict[str, Any]
+    history: list[dict[str, Any]]  # what resumes changed
+    chosen: list[str]  # the keys that the user gave
+
+    def chose(self, key: str) -> bool:
+        return key in self.chosen
+
+
+def read_all(root: Path) -> tuple[list[Run], LeftOut]:
+    if not (paths := folder.find_runs(root)):
+        raise UserError(f"runs={root}: there is no run in that folder.")
+    runs, left_out = [], []
+    spellings: dict[str, str] = {}  # from each game's name to the first that was met for it
+    for path in paths:
+        name = str(path.relative_to(root)) if path != root else str(path)
+        try:
+            runs.append(run := _read(path, name))
+        except _LeftOutError as reason:
+            left_out.append({"run": name, "reason": str(reason)})
+            continue
+        if (game := run.settings.env) not in spellings:
+            same = (each for each in spellings.values() if _is_same_game(each, game))
+            spellings[game] = next(same, game)
+        run.settings.env = spellings[game]
+    return runs, left_out
+
+
+def _is_same_game(one: str, other: str) -> bool:
+    return "<" not in one + other and names.same_game(one, other)
+
+
+def _read(path: Path, name: str) -> Run:
+    if failure := folder.failure(path):
+        raise _LeftOutError(f"failed: {failure}")
+    try:
+        settings, records = folder.latest_settings(path), list(metrics.read(path))
+        evaluations = [each for each in records if each["kind"] == "eval"]
+        end = records[-1] if records else {"step": 0}
+        if not end.get("finished"):
+            raise _LeftOutError(f"unfinished, at step {end['step']:,}")
+        if not evaluations or evaluations[-1]["step"] != end["step"]:
+            raise _LeftOutError("not evaluated at its end: it ran with eval.every=0")
+        if settings.limit is not None and end["step"] >= settings.limit + settings.envs:
+            raise _LeftOutError(f"trained past its limit, to step {end['step']:,}")
+        curve = {e["step"]: [e["step"], e.get("seconds", 0) / 60, e["mean"]] for e in evaluations}
+        protocol = migrations.applied_protocol(evaluations[-1]["protocol"], settings.env)
+        record = snapshots.read_record(path)
+        return Run(
+            name,
+            settings,
+            evaluations[-1] | {"protocol": protocol},
+            list(curve.values()),
+            end,
+            record.get("history", []),
+            record["chosen"] if record else list(folder.read_config(path)),
+        )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _LeftOutError(f"unreadable: {' '.join(str(error).split())}") from None
