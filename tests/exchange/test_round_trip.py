@@ -53,7 +53,7 @@ def through(form, experience, target):
         else:
             source = MemorySource("run", experience)
         with closing(source):
-            memory = target.training
+            memory, most = target.training, target.training.capacity
             importer.load(
                 source, target.header, target.validation, lambda _: memory, memory.capacity
             )
