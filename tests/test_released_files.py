@@ -10,6 +10,7 @@ import safetensors.numpy
 
 import agent
 from agent.checkpoint import snapshots
+from agent.learning import sharded
 from agent.memory import Replay, read_table
 from helpers import CARTPOLE, PONG, ROOT, lines, weights
 
@@ -48,7 +49,8 @@ def test_version_2_files_open(cli):
     assert batch.action.shape == (len(memory), 1) and batch.obs.shape == (len(memory), 1, 3)
 
 
-def test_a_version_2_atari_run_keeps_its_view_and_resumes_to_its_releases_weights(cli):
+def test_a_version_2_atari_run_keeps_its_view_and_resumes_to_its_releases_weights(cli, monkeypatch):
+    monkeypatch.setattr(sharded, "if_it_fits", lambda *_: None)  # which samples a step sooner
     shutil.copytree(FIXTURES / "v2/breakout", "run")
     assert len(cli("eval", "checkpoint=run/best", "episodes=1").out["scores"]) == 1
     err = cli("train", "resume=run", "steps=500").err

@@ -199,6 +199,7 @@ def state(stored: State, manifest: State) -> State:
         trainer["counters"]["events"] = 10**6  # it never searched
         trainer["learner"]["global_random"] = None
         trainer["learner"].setdefault("lr", [manifest["config"]["lr"]] * 2)
+    stored["trainer"]["learner"].setdefault("waiting", None)
     if _has_old_motion(manifest):
         _rearrange_motion(stored["trainer"]["learner"]["attributes"])
     return stored

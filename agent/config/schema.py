@@ -284,7 +284,7 @@ class Train(Command):
     envs: Side = key(4, "environments that are played side by side", FIXED)
     sticky: Chance = key(0, "the chance that an action repeats", FIXED)
     device: Device = key("auto", "`auto` takes CUDA if a trial update on it is right", OPERATIONAL)
-    threads: Side | None = key(None, "the learner's CPU threads", OPERATIONAL)
+    threads: Side | None = key(None, "the threads that share each update", OPERATIONAL)
     cores: Size | None = key(None, "the cores that learner and environments share", OPERATIONAL)
     run: Text | None = key(None, "the run's folder; by default under `./checkpoints`", OPERATIONAL)
     resume: Text | None = key(None, "go on with this run", OPERATIONAL)
@@ -340,6 +340,11 @@ class Train(Command):
     @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.schedule.n_step.end or 1)
+
+    @property
+    def uses_torch_threads(self) -> bool:
+        """Whether PyTorch shares out the update, which then depends on the count of threads."""
+        return self.network.trunk not in ("motion", "board", "mlp")
 
     @property
     def takes_roots(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agent.core import machine, randomness
+from agent.core import machine, randomness, tasks
 from agent.core.errors import UserError
 from agent.core.state import State
 from agent.learning.objectives import LossOutput, Transitions
@@ -65,20 +65,24 @@ def choose_device(name: str, trial: Callable[[torch.device], Trial]) -> torch.de
 
 
 @contextmanager
-def configured(threads: int) -> Iterator[None]:
-    """The process-wide settings that a run needs. The caller gets its own back."""
+def configured(threads: int, by_torch: bool = False) -> Iterator[None]:
+    """The process-wide settings that a run needs. The caller gets its own back.
+
+    The `threads` take shards of a fixed size, unless they are PyTorch's own, `by_torch`.
+    """
     cudnn, smallest = torch.backends.cudnn, torch.tensor(1e-30, dtype=torch.float32, device=CPU)
     flushed = not smallest * 1e-10
     before = torch.get_num_threads(), cv2.getNumThreads(), torch.get_default_dtype()
     modes = cudnn.deterministic, cudnn.benchmark
     machine.keep_freed_memory()
-    torch.set_num_threads(threads)
+    torch.set_num_threads(threads if by_torch else 1)
+    helping = tasks.helping(0 if by_torch else threads - 1, lambda: torch.set_flush_denormal(True))
     cv2.setNumThreads(0)  # frames are too small to gain, and a run must keep to its cores
     torch.set_default_dtype(torch.float32)
     torch.set_flush_denormal(True)  # Adam's decaying averages reach them, and they are slow
     cudnn.deterministic, cudnn.benchmark = True, False
     try:
-        with keeping_random_state(), torch.enable_grad():
+        with keeping_random_state(), torch.enable_grad(), helping:
             yield
     finally:
         torch.set_num_threads(before[0])

@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from agent import config
 from agent.core import persistence, plugins, randomness
 from agent.core.errors import DivergedError
 from agent.core.state import State
-from agent.learning import devices, lessons, losses, optimizers, policy
+from agent.core.tasks import Task
+from agent.learning import batches, devices, losses, optimizers, policy, sharded
 from agent.learning.objectives import BUILT_IN, LossOutput, Transitions
 from agent.learning.rewards import RewardScale
 from agent.memory import Batch, Replay
@@ -26,8 +27,14 @@ _OBSERVE_EVERY = 16  # updates between two looks at the inputs' statistics
 _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer.clip=10."
 
 
-# The attributes that are not saved, since they are made anew from the settings or the others.
-_DERIVED = {"settings", "device", "lr", "lr_schedule", "lesson", "_cuda", "_trained", "_averaged"}
+_SHIFT_STREAM = 7
+# The attributes that are not saved as they are, or that are made anew from the others.
+_DERIVED = {"settings", "device", "lr", "lr_schedule", "demonstrations", "_draw", "_waiting"}
+_DERIVED |= {"_cuda", "_sharded", "_trained", "_averaged"}
+
+
+def _unscheduled(lr: float) -> float:
+    return lr
 
 
 class UpdateResult(NamedTuple):
@@ -47,11 +54,16 @@ class Learner:
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
         self.lr = settings.lr
-        self.lr_schedule: Callable[[float], float] = float  # from `lr` to the rate that holds now
+        self.lr_schedule: Callable[[float], float] = (
+            _unscheduled  # from `lr` to the rate that holds now
+        )
         self.reset_optimizer()
         self.rewards = RewardScale(settings.takes_roots)
         self.updates = 0
-        self.lesson = (lessons.Recurrent if network.carry_size else lessons.Lesson)(settings)
+        self.demonstrations: Replay | None = None
+        self._draw: batches.Draw | None = None  # while `step` is given its batch
+        self._waiting: sharded.Started | None = None
+        self._shift_random = np.random.default_rng([settings.seed, _SHIFT_STREAM])
         self._cuda = self._cuda_update() if device.type == "cuda" else None
 
     def reset_optimizer(self) -> None:
@@ -63,6 +75,17 @@ class Learner:
             for parts in (QNetwork.parameters, QNetwork.buffers)
             for network in (self.ema, self.online)
         ]
+        self._sharded = self._sharded_update()
+
+    def _sharded_update(self) -> sharded.ShardedUpdate | None:
+        if any(map(self._overrides, ("loss", "step", "update"))):
+            return None
+        return sharded.if_it_fits(
+            (self.online, self.target, self.ema), self.optimizer, self.settings
+        )
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Learner, method)
 
     @property
     def actor(self) -> QNetwork:
@@ -70,11 +93,16 @@ class Learner:
         return self.ema if self.settings.actor == "ema" else self.online
 
     def q_values(self, stacks: np.ndarray) -> np.ndarray:
+        """Those from which training chooses its actions."""
+        if self._sharded and stacks.dtype == np.uint8:
+            return self._sharded.q_values(stacks)
         return policy.q_values(self.actor, stacks)
 
     def loss(self, batch: Transitions) -> LossOutput:
         """Override it to change the batch, or to add to the loss or the metrics."""
-        return self.lesson.loss(self.online, self.target, batch)
+        return batches.loss(
+            self._draw, self.online, self.target, batch, self.settings.imitation.margin
+        )
 
     def step(self, batch: Transitions) -> LossOutput:
         """One gradient step."""
@@ -94,32 +122,82 @@ class Learner:
 
     def learn(self, memory: Replay, beta: float) -> dict[str, float]:
         """Draw a batch, update on it, and give the memory its new priorities. Returns metrics."""
-        self.lesson.reward_unit = float(self.online.reward_scale)
-        priorities, metrics = self.update(self.lesson.draw(memory, beta, self.updates))
-        self.lesson.give_back(memory, priorities)
-        if self._cuda:
-            self.lesson.room = self._cuda.batch
+        wanted, unit = self.settings.stalling, float(self.online.reward_scale)
+        stalling = batches.Stalling(wanted.cost * unit, wanted.after)
+        if not (fast := self._sharded):
+            self._draw = draw = self._sample(memory, beta, stalling)
+            priorities, metrics = self.update(draw.batch)
+            self._draw = None
+            batches.update_priorities(draw, priorities, memory, self.demonstrations)
+            return metrics
+        sampling = (memory, beta, stalling, self._shift_random)
+        started = self._waiting or self._start(fast, fast.draw(*sampling))
+        following = Task(fast.draw, *sampling)
+        priorities, metrics = self._commit(fast, started.drawn.batch, fast.finish(started))
+        drawn = following.result()
+        memory.update_priorities(started.drawn.batch.id, priorities)
+        self._waiting = self._start(self._sharded, drawn) if self._sharded else None
         return metrics
 
+    def _sample(self, memory: Replay, beta: float, stalling: batches.Stalling) -> batches.Draw:
+        settings = self.settings
+        if self.demonstrations:
+            return batches.with_demonstrations(
+                memory, self.demonstrations, settings, beta, stalling, self.updates
+            )
+        if self.online.carry_size:
+            return batches.runs(
+                memory, settings.batch_size, settings.memory.sequence, beta, stalling
+            )
+        pinned = self._cuda.batch if self._cuda else None
+        return batches.transitions(memory, settings.batch_size, beta, stalling, out=pinned)
+
     def update(self, batch: Batch) -> UpdateResult:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.lr_schedule(self.lr)
-            if decay := self.settings.optimizer.weight_decay:  # a resume may have changed it
-                group["weight_decay"] = decay
-        if self.updates % _OBSERVE_EVERY == 0:
-            self._observe(batch)
-        output = (
-            self._cuda(batch)
-            if self._cuda
-            else self.step(devices.as_transitions(batch, self.device))
-        )
-        self.updates += 1
+        """One update on this batch, with all that goes before and after its gradient step."""
+        if fast := self._sharded:
+            if self._waiting:  # whose fit must not see the weights change
+                fast.finish(self._waiting)
+            started = self._start(fast, fast.shifted(batch, self._shift_random))
+            return self._commit(fast, batch, fast.finish(started))
+        self._observe(batch)
+        self._set_rates()
+        if self._cuda:
+            output = self._cuda(batch)
+        else:
+            output = self.step(devices.as_transitions(batch, self.device))
         if self.settings.ema:
             self._average()
+        metrics = {name: _mean(value) for name, value in output.metrics.items()}
+        return self._after_step(output.priority.numpy(force=True), metrics)
+
+    def _start(self, fast: sharded.ShardedUpdate, drawn: sharded.Shifted) -> sharded.Started:
+        self._observe(drawn.batch)
+        return fast.start(drawn)
+
+    def _commit(self, fast: sharded.ShardedUpdate, batch: Batch, fit: sharded.Fit) -> UpdateResult:
+        self._set_rates()
+        fast.commit(fit, cast(optimizers.Adam, self.optimizer), self._average_share())
+        if self._overrides("after_update"):
+            fast.show_gradients(fit)
+        result = self._after_step(np.abs(fit.target - fit.q), fast.metrics(fit, batch))
+        if self._overrides("after_update"):  # which may have replaced a network
+            self._sharded = self._sharded_update()
+        return result
+
+    def _set_rates(self) -> None:
+        lr = self.lr_schedule(self.lr)
+        for group in self.optimizer.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(lr)
+            else:
+                group["lr"] = lr
+            if decay := self.settings.optimizer.weight_decay:  # a resume may have changed it
+                group["weight_decay"] = decay
+
+    def _after_step(self, priorities: np.ndarray, metrics: dict[str, float]) -> UpdateResult:
+        self.updates += 1
         if self.updates % self.settings.target_every == 0:
             self.target.load_state_dict(self.online.state_dict())
-        priorities = output.priority.numpy(force=True)
-        metrics = {name: _mean(value) for name, value in output.metrics.items()}
         if not (np.isfinite(priorities).all() and math.isfinite(metrics.get("loss", 0))):
             raise DivergedError(_DIVERGED.format("the loss is"))
         return UpdateResult(priorities, metrics | dict(self.after_update() or {}))
@@ -133,15 +211,15 @@ class Learner:
                 *moments,
             ]
 
-        # A graph would freeze a scheduled learning rate, and whatever a user's Python decides.
+        # A graph would freeze whatever Python decides from update to update.
         settings = self.settings
         ours = type(self) is Learner and settings.loss.kind in BUILT_IN
-        ours &= isinstance(self.optimizer, optimizers.Moments)
-        steady = not (
-            settings.schedule.lr.changes or settings.demonstrations or settings.network.recurrent
-        )
-        graph = settings.cuda.graph and ours and steady
-        return devices.CudaUpdate(self.step, changed if graph else None)
+        ours = ours and isinstance(self.optimizer, optimizers.Moments)
+        steady = not (settings.demonstrations or settings.network.recurrent)
+        if not (settings.cuda.graph and ours and steady):
+            return devices.CudaUpdate(self.step, None)
+        self.optimizer.param_groups[0]["lr"] = torch.tensor(self.lr, device=self.device)
+        return devices.CudaUpdate(self.step, changed)
 
     @torch.no_grad()
     def calibrate(self, warmup: Batch) -> None:
@@ -151,8 +229,10 @@ class Learner:
         for network in {self.target, self.ema} - {self.online}:
             network.load_state_dict(self.online.state_dict())
 
-    @torch.no_grad()
     def _observe(self, batch: Batch) -> None:
+        """Now and then, bring the statistics of the inputs and of the rewards up to date."""
+        if self.updates % _OBSERVE_EVERY:
+            return
         if isinstance(self.online.trunk, encoders.Encoders):
             self.online.trunk.observe(torch.from_numpy(batch.obs).to(self.device))
         if self.settings.scales_rewards:
@@ -163,11 +243,14 @@ class Learner:
                 for network in {self.online, self.target, self.ema}:
                     network.reward_scale.fill_(scale)
 
+    def _average_share(self) -> float:
+        """It is a plain mean at first, so that the random start is forgotten at once."""
+        return max(self.settings.ema, 1 / (self.updates + 1))
+
     @torch.no_grad()
     def _average(self) -> None:
-        # It is a plain mean at first, so that the random start is forgotten at once.
         mine, theirs, my_buffers, their_buffers = self._averaged
-        torch._foreach_lerp_(mine, theirs, max(self.settings.ema, 1 / self.updates))
+        torch._foreach_lerp_(mine, theirs, self._average_share())
         for buffer, latest in zip(my_buffers, their_buffers, strict=True):
             buffer.copy_(latest)
 
@@ -194,6 +277,7 @@ class Learner:
             raise DivergedError(_DIVERGED.format("a weight is"))
         return {
             "attributes": saved,
+            "waiting": self._waiting and [*self._waiting.drawn.batch, self._waiting.drawn.shifts],
             "lr": [self.settings.lr, float(self.lr)],
             "random": devices.get_random_state(self.device),
             "global_random": persistence.capture(randomness.get_global(), "random"),
@@ -202,6 +286,10 @@ class Learner:
     def set_state(self, state: State) -> None:
         for name, saved in state["attributes"].items():
             setattr(self, name, persistence.restore(getattr(self, name, None), saved, self.device))
+        self._sharded = self._sharded_update()
+        if self._sharded and state["waiting"]:
+            *fields, shifts = state["waiting"]
+            self._waiting = self._sharded.start(sharded.Shifted(Batch(*fields), shifts))
         configured, reached = state["lr"]
         if configured == self.settings.lr and self.settings.learner:  # which may have changed it
             self.lr = reached

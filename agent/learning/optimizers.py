@@ -4,8 +4,9 @@ Their state exists before the first step, which makes it simple to capture in a 
 subclassing `torch.optim.Optimizer` spares seconds of imports at every start.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from agent.core import plugins
 from agent.core.jit import vectorized
 
 _RMSPROP_DECAY = 0.95
+_BLOCK = 512  # weights at a time, which stay in the first cache from one step to the next
 
 
 @vectorized
@@ -41,17 +43,33 @@ def _rmsprop_in_one_pass(
 @vectorized
 def _adam_in_one_pass(
     weights: np.ndarray,
-    grads: np.ndarray,
+    shards: tuple[np.ndarray, ...],
     means: np.ndarray,
     squares: np.ndarray,
+    averages: np.ndarray | None,
     rates: np.ndarray,
 ) -> None:
-    first, second, step, correction, eps = rates
-    for at in range(len(weights)):
-        grad = grads[at]
-        means[at] = mean = means[at] + first * (grad - means[at])
-        squares[at] = square = squares[at] + second * (grad * grad - squares[at])
-        weights[at] -= step * mean / (np.sqrt(square) * correction + eps)
+    """Sum the shards' gradients in order, take Adam's step, and move any average after it."""
+    first, second, step, correction, eps, kept, share = rates
+    grads = np.empty(_BLOCK, np.float32)
+    for start in range(0, len(weights), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        weight, mean, square = weights[block], means[block], squares[block]
+        grads[:] = 0
+        for shard in shards:
+            part = shard[block]
+            for at in range(len(part)):
+                grads[at] += part[at]
+        for at in range(len(weight)):
+            mean[at] += first * (grads[at] - mean[at])
+            square[at] += second * (grads[at] * grads[at] - square[at])
+            weight[at] = kept * weight[at] - step * mean[at] / (
+                np.sqrt(square[at]) * correction + eps
+            )
+        if averages is not None:
+            average = averages[block]
+            for at in range(len(weight)):
+                average[at] += share * (weight[at] - average[at])
 
 
 def flat(tensor: Tensor) -> np.ndarray:
@@ -79,7 +97,6 @@ class Moments:
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.steps = [torch.zeros((), device=parameter.device) for parameter in self.parameters]
-        self._arrays: list[list[np.ndarray]] = []
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.means, "square": self.squares, "steps": self.steps}
@@ -91,40 +108,70 @@ class Moments:
 
     @torch.no_grad()
     def step(self) -> None:
-        lr = self.param_groups[0]["lr"]
-        if self.weight_decay:  # decoupled (Loshchilov and Hutter 2019)
-            torch._foreach_mul_(self.parameters, 1 - lr * self.weight_decay)
         grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        (self._apply_on_cpu if grads[0].is_cpu else self._apply)(grads, lr)
+        if grads[0].is_cpu:
+            self._apply_on_cpu([flat(grad) for grad in grads])
+        else:
+            self._decay()
+            self._apply(grads)
 
-    def _apply(self, grads: list[Tensor], lr: float) -> None:
+    @property
+    def lr(self) -> Any:
+        """A number, or under a CUDA graph a tensor, which may change between replays."""
+        return self.param_groups[0]["lr"]
+
+    @functools.cached_property
+    def _arrays(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each weight with its two means, as views."""
+        each_weight = zip(self.parameters, self.means, self.squares, strict=True)
+        return [(flat(weight), flat(mean), flat(square)) for weight, mean, square in each_weight]
+
+    def _decay(self) -> None:
+        if self.weight_decay:  # decoupled (Loshchilov and Hutter 2019)
+            torch._foreach_mul_(self.parameters, 1 - self.lr * self.weight_decay)
+
+    def _apply(self, grads: list[Tensor]) -> None:
         raise NotImplementedError
 
-    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
+    def _apply_on_cpu(self, grads: list[np.ndarray]) -> None:
         raise NotImplementedError
-
-    def _each_weight(self, loop: Callable[..., None], grads: list[Tensor], *rates: float) -> None:
-        if not self._arrays:
-            self._arrays = [
-                [*map(flat, each)] for each in (self.parameters, self.means, self.squares)
-            ]
-        numbers = np.array(rates, np.float32)
-        for grad, weights, means, squares in zip(grads, *self._arrays, strict=True):
-            loop(weights, flat(grad), means, squares, numbers)
 
 
 class Adam(Moments):
     BETAS = (0.9, 0.999)
 
-    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
-        torch._foreach_add_(self.steps, 1)
-        (first, second), steps = self.BETAS, float(self.steps[0])
-        step, correction = lr / (1 - first**steps), 1 / math.sqrt(1 - second**steps)
-        self._each_weight(
-            _adam_in_one_pass, grads, 1 - first, 1 - second, step, correction, self.eps
-        )
+    def step_on_shards(
+        self,
+        grads: Sequence[tuple[np.ndarray, ...]],
+        averages: Sequence[np.ndarray | None],
+        share: float,
+    ) -> None:
+        """A step on the CPU, in one pass over each weight.
 
-    def _apply(self, grads: list[Tensor], lr: float) -> None:
+        `grads` has each weight's gradient from each shard, and `averages` its moving average, which
+        goes `share` of the way to the new weight. All are flat, and in the weight's storage order.
+        """
+        for count in self._step_counts:
+            count[0] += 1
+        (first, second), steps = self.BETAS, float(self._step_counts[0][0])
+        step, correction = self.lr / (1 - first**steps), 1 / math.sqrt(1 - second**steps)
+        kept = 1 - self.lr * self.weight_decay
+        rates = np.array(
+            [1 - first, 1 - second, step, correction, self.eps, kept, share], np.float32
+        )
+        for (weight, mean, square), shards, average in zip(
+            self._arrays, grads, averages, strict=True
+        ):
+            _adam_in_one_pass(weight, shards, mean, square, average, rates)
+
+    @functools.cached_property
+    def _step_counts(self) -> list[np.ndarray]:
+        return list(map(flat, self.steps))
+
+    def _apply_on_cpu(self, grads: list[np.ndarray]) -> None:
+        self.step_on_shards([(grad,) for grad in grads], [None] * len(grads), 0)
+
+    def _apply(self, grads: list[Tensor]) -> None:
         adam(
             self.parameters,
             grads,
@@ -136,7 +183,7 @@ class Adam(Moments):
             amsgrad=False,
             beta1=self.BETAS[0],
             beta2=self.BETAS[1],
-            lr=lr,
+            lr=self.lr,
             weight_decay=0.0,
             eps=self.eps,
             maximize=False,
@@ -146,17 +193,22 @@ class Adam(Moments):
 class RMSProp(Moments):
     """DeepMind's form, with eps inside the root. PyTorch's adds it outside."""
 
-    def _apply_on_cpu(self, grads: list[Tensor], lr: float) -> None:
-        self._each_weight(_rmsprop_in_one_pass, grads, lr, self.eps)
+    def _apply_on_cpu(self, grads: list[np.ndarray]) -> None:
+        self._decay()
+        rates = np.array([self.lr, self.eps], np.float32)
+        for (weight, mean, square), grad in zip(self._arrays, grads, strict=True):
+            _rmsprop_in_one_pass(weight, grad, mean, square, rates)
 
-    def _apply(self, grads: list[Tensor], lr: float) -> None:
+    def _apply(self, grads: list[Tensor]) -> None:
         torch._foreach_lerp_(self.means, grads, 1 - _RMSPROP_DECAY)
         torch._foreach_mul_(self.squares, _RMSPROP_DECAY)
         torch._foreach_addcmul_(self.squares, grads, grads, 1 - _RMSPROP_DECAY)
         spreads = torch._foreach_addcmul(self.squares, self.means, self.means, -1)
         torch._foreach_add_(spreads, self.eps)
         torch._foreach_sqrt_(spreads)
-        torch._foreach_addcdiv_(self.parameters, grads, spreads, -lr)
+        changes = torch._foreach_div(grads, spreads)
+        torch._foreach_mul_(changes, self.lr)
+        torch._foreach_sub_(self.parameters, changes)
 
 
 BUILT_IN = {"adam": Adam, "rmsprop": RMSProp}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from agent.core import plugins
 from agent.core.jit import vectorized
-from agent.networks.compiled import chain, first_convolution, simd
+from agent.networks.compiled import chain, simd
 from agent.networks.compiled.chain import Arrays, Layer
 from agent.networks.compiled.convolution import Convolution, Flatten, ToCells, ToMaps
 from agent.networks.compiled.first_convolution import FirstConvolution, Pixels
@@ -73,7 +73,7 @@ def _changes(
     return Pixels(starts, places, values)
 
 
-class Motion(nn.Module, Layer):
+class Motion(nn.Module, Layer[Arrays, Pixels, None]):
     """The newest frame less the background, and each older frame less the newest."""
 
     background: Tensor
@@ -83,11 +83,17 @@ class Motion(nn.Module, Layer):
     reads = torch.uint8
 
     def __init__(
-        self, shape: tuple[int, ...], planes: int, padded: tuple[int, int], scrolls: bool
+        self,
+        shape: tuple[int, ...],
+        planes: int,
+        padded: tuple[int, int],
+        scrolls: bool,
+        compiles: bool,
     ) -> None:
         """The maps go on as background up to `padded`. What `scrolls` on both axes has none."""
         super().__init__()
         self.shape, self.planes, self.padded, self.scrolls = tuple(shape), planes, padded, scrolls
+        self.compiles = compiles
         self.register_buffer(
             "background", torch.zeros(planes * shape[1], shape[2], dtype=torch.uint8)
         )
@@ -102,7 +108,9 @@ class Motion(nn.Module, Layer):
             each[:, -self.planes :].flatten(1, 2).cpu().numpy() for each in (stacks, next_stacks)
         )
         # A median, unlike a mean, equals most pixels exactly, and so makes the input sparse.
-        background = np.median(frames, axis=0).astype(np.uint8) * (not self.scrolls)
+        background = np.median(frames, axis=0).astype(np.uint8)
+        if self.scrolls:
+            background[:] = 0
         before, after = (np.abs(each.astype(np.float32) - background) for each in (frames, later))
         peak = float(before.max(axis=(1, 2)).mean())
         self.background.copy_(torch.from_numpy(background))
@@ -130,13 +138,18 @@ class Motion(nn.Module, Layer):
         maps = functional.pad(maps, (0, 1, 0, rows - height))
         return maps.gather(3, sources.expand(-1, maps.shape[1], rows, -1))
 
-    def run(self, given: Arrays, weights: Arrays) -> tuple[Pixels, object]:
-        stacks, background = np.ascontiguousarray(given[0]), self.background.numpy()
-        background, scale = background.reshape(self.planes, -1), np.float32(self.scale.item())
-        return _changes(stacks, given[1], background, scale, self.padded), None
+    def constants(self) -> Sequence[Tensor]:
+        return self.background.view(self.planes, -1), self.scale
 
-    def run_backward(self, kept: None, weights: Arrays, grad: np.ndarray) -> tuple[None, Arrays]:
-        return None, ()
+    def run(self, given: Arrays, arrays: Arrays) -> tuple[Pixels, None]:
+        """`given` are the stacks and their shifts."""
+        stacks = np.ascontiguousarray(given[0]).reshape(-1, *self.shape)
+        return _changes(stacks, given[1], arrays[0], np.float32(arrays[1]), self.padded), None
+
+    def run_backward(
+        self, kept: None, arrays: Arrays, grad: np.ndarray
+    ) -> tuple[np.ndarray, Arrays]:
+        return grad, ()
 
 
 class Conv(NamedTuple):
@@ -173,36 +186,41 @@ class MotionTrunk(nn.Sequential):
         wanted = [_read_layer(text) for text in layers]
         leading: Any = list(takewhile(lambda each: isinstance(each, Conv), wanted))
         padded = _padded(shape[1], leading), _padded(shape[2], leading)
-        motion = Motion(shape, planes, padded, scrolls)
-        motion.compiles = bool(leading) and first_convolution.fits(*leading[0])
-        motion.compiles &= math.prod(shape[1:]) >= COMPARED
-        super().__init__(motion)
-        in_cells, maps = motion.compiles, torch.zeros(1, shape[0], *motion.padded)
+        in_cells = bool(leading) and leading[0].channels % BAND == 0
+        in_cells = in_cells and math.prod(shape[1:]) >= COMPARED
+        super().__init__(Motion(shape, planes, padded, scrolls, compiles=in_cells))
+        maps = torch.zeros(1, shape[0], *padded)
         for layer in wanted:
-            compiles = False
             if isinstance(layer, Conv):
-                inputs = maps.shape[1]
-                if len(self) == 1 and motion.compiles:
-                    layer, compiles = FirstConvolution(inputs, *layer, motion.padded), True
-                else:
-                    compiles = len(self) > 1 and not (inputs % BAND or layer.channels % BAND)
-                    layer = Convolution(inputs, *layer)
-                layer.compiles = compiles
-            if compiles != in_cells:
-                self.append(ToCells() if compiles else ToMaps())
+                layer = self._convolution(maps.shape[1], layer, padded)
+            if chain.is_compiled(layer) != in_cells:
+                self.append(ToMaps() if in_cells else ToCells())
             self.append(layer)
             with torch.no_grad(), evaluating(layer):
-                in_cells, maps = compiles, layer(maps)
-        self.extend([ToMaps()] * in_cells + [Flatten()] * (maps.ndim == 4))
+                in_cells, maps = chain.is_compiled(layer), layer(maps)
+        if in_cells:
+            self.append(ToMaps())
+        if maps.ndim == 4:
+            self.append(Flatten())
         self.ends_in_relu = bool(wanted) and isinstance(wanted[-1], Conv)
 
+    def _convolution(self, inputs: int, wanted: Conv, padded: tuple[int, int]) -> nn.Module:
+        is_first = len(self) == 1
+        if is_first and self.motion.compiles:
+            return FirstConvolution(inputs, *wanted, padded)
+        fits = inputs % BAND == 0 and wanted.channels % BAND == 0
+        return Convolution(inputs, *wanted, compiles=fits and not is_first)
+
+    @property
+    def motion(self) -> Motion:
+        return cast(Motion, self._modules["0"])
+
     def calibrate(self, stacks: Tensor, actions: Tensor, next_stacks: Tensor) -> None:
-        motion: Any = self[0]
-        shape = (-1, *motion.shape)
-        motion.calibrate(stacks.reshape(shape), actions, next_stacks.reshape(shape))
+        shape = (-1, *self.motion.shape)
+        self.motion.calibrate(stacks.reshape(shape), actions, next_stacks.reshape(shape))
 
     def forward(self, stacks: Tensor, shift: int = 0, then: Sequence[Any] = ()) -> Tensor:
         """A frame's planes may lie one below the other. `then` follows in the same pass."""
-        motion: Any = self._modules["0"]
+        motion = self.motion
         stacks = stacks.reshape(stacks.shape[0], *motion.shape)
         return chain.run([*self, *then], stacks, motion.draw_shifts(stacks.shape[0], shift))

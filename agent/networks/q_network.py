@@ -77,7 +77,7 @@ class QNetwork(nn.Module):
                 self.hidden.add_module(f"{3 * depth + 1}", norm(width))
             self.hidden.add_module(f"{3 * depth + 2}", relu())
         self.core = Recurrent(width, width, batch_first=True) if parts.recurrent else None
-        self.carry_size = width * parts.recurrent
+        self.carry_size = width if parts.recurrent else 0
         last = SharedBiasLinear if parts.shared_bias else linear
         self.advantage = last(parts.hidden, actions * outputs)
         self.value = linear(parts.hidden, outputs) if parts.dueling else None
@@ -103,7 +103,7 @@ class QNetwork(nn.Module):
         """In training mode, the `motion` trunk moves each stack by up to `shift` pixels."""
         if self.core is not None:  # as at an episode's start
             return self.read(self.unroll(stacks[:, None], None)[0][:, 0])
-        shift *= self._shifts and self.training
+        shift = shift if self._shifts and self.training else 0
         if isinstance(self.trunk, MotionTrunk) and self.embed is None and not self.bf16:
             return Prediction(self.trunk(stacks, shift, then=self._top()), None)
         return self.head(self._features(stacks, shift))
@@ -141,6 +141,14 @@ class QNetwork(nn.Module):
 
     def _top(self) -> list[Any]:
         return [*self.hidden, head.Head(self.advantage, self.value, self.actions, self._split)]
+
+    def as_chain(self) -> chain.Chain | None:
+        """From stacks and their shifts to the outputs, if every layer has compiled loops here."""
+        is_plain = self.embed is None and self.core is None and chain.can_compile(self.reward_scale)
+        if not (is_plain and isinstance(self.trunk, MotionTrunk)):
+            return None
+        layers = [*self.trunk, *self._top()]
+        return chain.Chain(layers) if all(map(chain.is_compiled, layers)) else None
 
     def q_values(self, stacks: Tensor) -> Tensor:
         """Shaped (batch, action), in the environment's own units."""

@@ -150,10 +150,11 @@ def _assemble(
     script = _survey(plan)
     settings = plan.settings
     cores = settings.cores or machine.usable_cores()
-    # With few cores the device changes nothing here, so the workers can load while torch does.
-    envs = _start_envs(plan, stack, cores, threads=1) if cores <= 2 else None
+    by_torch = settings.uses_torch_threads
+    # The workers can load while torch does, unless their number depends on its threads.
+    envs = _start_envs(plan, stack, cores, busy=0) if not by_torch else None
 
-    from agent.learning import devices, lessons
+    from agent.learning import devices
     from agent.training import learner_setup
     from agent.training.hooks import HookCounters, Hooks
     from agent.training.live_window import LiveWindow
@@ -162,8 +163,8 @@ def _assemble(
 
     device = learner_setup.choose_device(plan)
     threads = learner_setup.choose_threads(plan, cores, device)
-    envs = envs or _start_envs(plan, stack, cores, threads)
-    stack.enter_context(devices.configured(threads))
+    envs = envs or _start_envs(plan, stack, cores, busy=threads)
+    stack.enter_context(devices.configured(threads, by_torch))
     learner = learner_setup.make(plan, device)
     run_id = folder.identity(home)
     callbacks = [*callbacks, *named_callbacks(settings, home)]
@@ -173,8 +174,7 @@ def _assemble(
         experience = _experience(plan)
     trainer, counters = Trainer(settings, envs, experience.training, learner), HookCounters()
     trainer.script = script
-    if experience.demonstrations:
-        learner.lesson = lessons.Demonstrated(settings, experience.demonstrations)
+    learner.demonstrations = experience.demonstrations
     if plan.resume:
         log.info("Resuming from %s.", plan.resume.folder)
         state = plan.resume.state()
@@ -185,7 +185,8 @@ def _assemble(
                     watchdog.watching(envs, settings.env, lambda: bool(signals.received))
                 )
             lost = trainer.set_state(state["trainer"])
-        plan.warnings += [_NOT_REPLAYED.format(lost, settings.envs)] * bool(lost)
+        if lost:
+            plan.warnings.append(_NOT_REPLAYED.format(lost, settings.envs))
     else:
         for memory in filter(None, (experience.training, experience.demonstrations)):
             for env in range(memory.envs):
@@ -240,13 +241,14 @@ def _survey(plan: Plan) -> np.ndarray:
     return script
 
 
-def _start_envs(plan: Plan, stack: ExitStack, cores: int, threads: int) -> VectorEnv | None:
+def _start_envs(plan: Plan, stack: ExitStack, cores: int, busy: int) -> VectorEnv | None:
+    """PyTorch's own threads keep their cores `busy`. Ours wait, and so share theirs."""
     settings = plan.settings
     if settings.updates:
         return None
     spec = build.env_spec(settings, plan.info, frozen=False)
     cheap_steps = not (plan.info.has_screens or making.is_foreign(spec))
-    workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - threads, 1)
+    workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - busy, 1)
     return stack.enter_context(
         VectorEnv(spec, settings.envs, [settings.seed, _ENV_STREAM], workers)
     )
@@ -272,7 +274,10 @@ def _announce(plan: Plan, home: Path, launch: dict[str, object]) -> None:
     if settings.limit is None and not settings.minutes:
         log.info("This run has no step limit. Ctrl-C saves it and stops.")
     before = plan.resume.manifest["launch"] if plan.resume else launch
-    if changed := [key for key in ("device", "threads", "versions") if before[key] != launch[key]]:
+    mattering = ["device", "threads", "versions"]
+    if not settings.uses_torch_threads:
+        mattering.remove("threads")
+    if changed := [key for key in mattering if before[key] != launch[key]]:
         plan.warnings.append(
             f"the {' and '.join(changed)} changed since the snapshot, so this run may differ from "
             "one that never stopped."

@@ -10,12 +10,14 @@ from agent.envs import names
 from agent.learning import devices
 from agent.learning.learner import Learner, make_learner
 from agent.memory import Batch
+from agent.networks.compiled import chain
 from agent.networks.layers import evaluating
 from agent.networks.motion import Motion
 from agent.networks.q_network import QNetwork
 from agent.training.planning import Plan
 
 _TRIAL_BATCH = 4
+_MOST_TORCH_THREADS = 16  # a batch of 32 has no work for more
 
 
 def choose_device(plan: Plan) -> torch.device:
@@ -43,17 +45,17 @@ def _all_weights(network: QNetwork) -> np.ndarray:
 
 
 def choose_threads(plan: Plan, cores: int, device: torch.device) -> int:
-    """The cores that are left go to the environments."""
+    """The threads that the update runs on."""
     settings = plan.settings
     if settings.threads:
         return settings.threads
-    if plan.resume and (before := plan.resume.manifest["launch"])["device"] == device.type:
-        return int(before["threads"])  # another count would round otherwise
     if device.type != "cpu" or settings.network.trunk in ("mlp", "board"):
         return 1
-    if settings.network.trunk == "motion":  # its update costs about as much as its emulators
-        return min(max(cores // 2, 1), 4)
-    return min(cores - cores // 4, 16)
+    if not settings.uses_torch_threads:  # one for each shard, and one for the targets
+        return min(cores, len(chain.shards(settings.batch_size)) + 1)
+    if plan.resume and (before := plan.resume.manifest["launch"])["device"] == device.type:
+        return int(before["threads"])
+    return min(cores - cores // 4, _MOST_TORCH_THREADS)
 
 
 def make(plan: Plan, device: torch.device) -> Learner:
@@ -80,7 +82,8 @@ def _check_batch_fits(plan: Plan, network: QNetwork) -> None:
     weight_places = {each.data_ptr() for each in network.parameters()}
 
     def count(tensor: torch.Tensor) -> torch.Tensor:
-        kept.append(tensor.nbytes * (tensor.data_ptr() not in weight_places))
+        if tensor.data_ptr() not in weight_places:
+            kept.append(tensor.nbytes)
         return tensor
 
     if settings.batch_size > 512:

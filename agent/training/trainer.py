@@ -89,7 +89,10 @@ class Trainer:
                 counters.updates_owed -= 1
             with self.timing("emulator"):
                 time_step = envs.collect() if envs else None
-            counters.step += envs.count * counters.playing if envs else 1
+            if not envs:
+                counters.step += 1
+            elif counters.playing:  # the first screens come with no step
+                counters.step += envs.count
             with self.timing("storing"):
                 episodes = self._store(self._actions, time_step) if time_step else []
             self._actions = None

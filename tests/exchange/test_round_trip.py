@@ -54,9 +54,7 @@ def through(form, experience, target):
             source = MemorySource("run", experience)
         with closing(source):
             memory, most = target.training, target.training.capacity
-            importer.load(
-                source, target.header, target.validation, lambda _: memory, memory.capacity
-            )
+            importer.load(source, target.header, target.validation, lambda _: memory, most)
         assert source.gaps == 0
     return target
 

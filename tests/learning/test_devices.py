@@ -31,6 +31,30 @@ def test_every_recipes_update_runs_on_the_meta_device(recipe):
     assert all(each.grad.is_meta for each in learner.online.parameters())
 
 
+@pytest.mark.parametrize("kind", ["adam", "rmsprop"])
+def test_a_gpus_step_follows_a_learning_rate_in_a_tensor(kind):
+    """As a CUDA graph needs it. PyTorch's own operations run on the CPU too."""
+
+    def descend(rate):
+        weight = torch.tensor([3.0, 4.0])
+        optimizer = optimizers.BUILT_IN[kind]([weight], lr=rate(0.0), eps=1e-3, weight_decay=0.1)
+        for lr in (0.1, 0.01):
+            optimizer.param_groups[0]["lr"] = rate(lr)
+            optimizer._decay()
+            optimizer._apply([weight.clone()])
+        return weight
+
+    torch.testing.assert_close(descend(torch.tensor), descend(float))
+
+
+def test_the_default_keeps_its_cuda_graph_while_its_learning_rate_falls():
+    learner = make_learner("quick", {}, (4, 84, 84), "meta")
+    assert learner.settings.schedule.lr.changes and learner._cuda_update()._changed
+    learner._set_rates()
+    assert learner.optimizer.lr.is_meta
+    learner.step(devices.as_transitions(batches(1)[0], learner.device))
+
+
 @pytest.fixture(params=["no kernel image", "its result is not the CPU's"])
 def bad_gpu(request, monkeypatch):
     real = learner_setup.trial_update

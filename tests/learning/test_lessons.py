@@ -9,11 +9,10 @@ import torch
 
 import agent
 from agent.exchange.experience import CARRY
-from agent.learning import losses
-from agent.learning.lessons import Recurrent
+from agent.learning import batches, losses
 from agent.memory import Recorder, Replay, write_table
 from guessing_envs import Lock
-from helpers import CARTPOLE, assert_same_run, lines, make_network, snapshots
+from helpers import CARTPOLE, assert_same_run, lines, snapshots
 
 LOCK = ("env=guessing_envs:Lock-v0", "cores=1", "warmup=200", "batch_size=32", "ema=0.05")
 
@@ -77,8 +76,7 @@ def test_a_runs_returns_equal_the_memorys_own():
         fields = [random.integers(3)], [random.random()], [first], [terminal and not first]
         memory.add(np.float32([[tick]]), *fields, extras={CARRY: [[0, tick % 2]]})
     memory.end_games()
-    _, settings = make_network((1, 1), recipe="vector", batch_size=200, memory={"sequence": 8})
-    batch = Recurrent(settings).draw(memory, 0.4, 0)
+    batch = batches.runs(memory, 200, 8, 0.4, batches.Stalling(0, 1)).batch
     learned = batch.weight > 0
     expected = memory.get(batch.obs[learned, 0, 0].astype(int))
     assert 50 < learned.sum() < 200

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,9 +7,10 @@ from hypothesis import strategies as st
 
 import agent
 from agent.exchange.experience import CARRY
-from agent.learning.lessons import Lesson, Recurrent
+from agent.learning import batches
+from agent.learning.learner import Learner
 from agent.memory import Replay
-from helpers import KEYS, make_learner, make_network
+from helpers import KEYS, make_learner
 
 
 @given(seed=st.integers(0, 999), ticks=st.integers(8, 60), most=st.integers(1, 30))
@@ -24,13 +27,12 @@ def test_the_steps_since_a_reward_equal_a_running_count(seed, ticks, most):
     assert memory.steps_unrewarded(memory.ids(), most).tolist() == expected
 
 
-@pytest.mark.parametrize("lesson", [Lesson, Recurrent])
-def test_what_stalling_costs_by_hand(lesson):
+@pytest.mark.parametrize("draw", [batches.transitions, functools.partial(batches.runs, length=1)])
+def test_what_stalling_costs_by_hand(draw):
     memory = Replay(9, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
     for tick, reward in enumerate([0, 0, 0, 1, 0, 0, 0, 0]):
         memory.add(np.float32([[tick]]), [0], [reward], [0], [tick == 7], extras={CARRY: [[0]]})
-    keys = {"stalling": {"cost": 2, "after": 2}, "memory": {"sequence": 1}, "batch_size": 100}
-    batch = lesson(make_network((1, 1), recipe="vector", **keys)[1]).draw(memory, 0.4, 0)
+    batch = draw(memory, count=100, beta=0.4, stalling=batches.Stalling(cost=2, after=2)).batch
     by_tick = dict(zip(batch.obs[:, 0, 0].tolist(), batch.reward.tolist(), strict=True))
     assert by_tick == {0: 0, 1: 0, 2: 1 - 0.5, 3: 0, 4: 0, 5: -0.5, 6: -2}
     assert memory.get([5, 6]).reward.tolist() == [0, 0]  # what is stored stays the game's own
@@ -40,11 +42,17 @@ def test_the_cost_of_stalling_is_in_typical_rewards():
     memory = Replay(9, (1,), np.float32, stack=1, gamma=0.75)
     for _ in range(9):
         memory.add(np.float32([[0]]), [0], [0], [False], [False])
-    learner = make_learner("vector", {"stalling.cost": 2, "stalling.after": 2}, (1, 1))
+
+    class Noting(Learner):
+        def step(self, batch):
+            self.least = float(batch.reward.min())
+            return super().step(batch)
+
+    learner = make_learner("vector", {"stalling.cost": 2, "stalling.after": 2}, (1, 1), kind=Noting)
     learner.rewards.observe(np.float32([64]))
     for _ in range(2):
         learner.learn(memory, 0.4)
-    assert learner.lesson.room.reward.min() == -2 * 64 * 0.25
+    assert learner.least == -2 * 64 * 0.25
 
 
 @pytest.mark.parametrize(("cost", "score"), [(0, 0), (5, -20)])

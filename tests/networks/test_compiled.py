@@ -32,7 +32,6 @@ def conv(channels, kernel, stride):
         st.tuples(st.sampled_from([16, 32, 48, 5]), st.integers(1, 4), st.integers(1, 2)),
         max_size=2,
     ),
-    # The first one's loops are compiled anew for each size, so the sizes are few.
     first=st.sampled_from([(32, 6, 3), (32, 3, 2), (16, 2, 3), (16, 1, 1), (48, 3, 1), (5, 4, 2)]),
     planes=st.sampled_from([1, 3]),
     stack=st.integers(1, 3),
@@ -117,6 +116,16 @@ class Empty(Learner):
     pass
 
 
+class WithAutograd(Learner):
+    def loss(self, batch):
+        return super().loss(batch)
+
+
+class Watching(Learner):
+    def after_update(self):
+        return {"norm": float(sum(each.grad.square().sum() for each in self.online.parameters()))}
+
+
 def random_batch(random, size=50):
     stacks = random.integers(256, size=(2, size, 4, 23, 31), dtype=np.uint8)
     stacks *= random.random(stacks.shape) < 0.01
@@ -125,25 +134,56 @@ def random_batch(random, size=50):
     return Batch(action, stacks[0], action, 300 * reward - 150, discount, stacks[1], weight)
 
 
+def learn(kind, changes, shifts=False):
+    changes = {"network.hidden": 48, "target_every": 2, "optimizer.eps": 0.01} | changes
+    learner = make_learner("quick", changes, (4, 23, 31), kind=kind)
+    for network in (learner.online, learner.target):
+        network.trunk[0].steered.fill_(shifts)
+    learner.rewards.observe(np.float32([400]))
+    random = np.random.default_rng(0)
+    results = [learner.update(random_batch(random)) for _ in range(3)]
+    weights = [[*each.parameters()] for each in (learner.online, learner.target, learner.ema)]
+    q_values = learner.q_values(random_batch(random).obs)
+    means = learner.optimizer.means  # of the gradients
+    return [each.priorities for each in results], results[-1].metrics, weights, q_values, means
+
+
 @pytest.mark.parametrize(
-    ("changes", "threads"),
-    [({}, 1), ({"ema": 0}, 3), ({"optimizer.clip": 0.1, "loss.double": True}, 1)],
+    ("kind", "changes", "threads"),
+    [
+        (Empty, {}, 1),
+        (Watching, {"ema": 0, "optimizer.weight_decay": 0.1, "loss.atoms": 51}, 3),
+        (WithAutograd, {}, 2),
+        (Empty, {"optimizer.clip": 0.1, "loss.double": True}, 1),
+    ],
     ids=str,
 )
 def test_any_learner_takes_the_compiled_loops_and_learns_as_pytorch_does(
-    changes, threads, monkeypatch
+    kind, changes, threads, monkeypatch
 ):
-    def learn():
-        learner = make_learner("quick", {"network.hidden": 48} | changes, (4, 23, 31), kind=Empty)
-        for network in (learner.online, learner.target):
-            network.trunk[0].steered.fill_(True)
-        random = np.random.default_rng(0)
-        results = [learner.update(random_batch(random)) for _ in range(3)]
-        gradients = [each.grad for each in learner.online.parameters()]
-        return [each.priorities for each in results], results[-1].metrics, gradients
-
+    has_autograd = kind is WithAutograd or "loss.double" in changes
     with monkeypatch.context() as patch, devices.configured(threads):
         patch.setattr(SparseLinear, "forward", None)
-        compiled = learn()
+        if not has_autograd:
+            patch.setattr(torch.Tensor, "backward", None)
+        compiled = learn(kind, changes, shifts=has_autograd)
     monkeypatch.setattr(chain, "can_compile", lambda *_: False)
-    assert_close(compiled, learn(), atol=1e-3, rtol=1e-3)
+    assert_close(compiled, learn(kind, changes, shifts=has_autograd), atol=1e-4, rtol=1e-3)
+
+
+def test_the_sharded_update_shifts_both_stacks_of_a_steered_screen():
+    learner = make_learner("quick", {}, (4, 23, 31))
+    batch, random = random_batch(np.random.default_rng(0), 200), np.random.default_rng(0)
+    assert not learner._sharded.shifted(batch, random).shifts.any()
+    learner.online.trunk[0].steered.fill_(True)
+    now, later = learner._sharded.shifted(batch, random).shifts
+    assert set(now) == set(later) == set(range(-3, 4)) and (now != later).any()
+
+
+@pytest.mark.parametrize("kind", [Learner, WithAutograd])
+def test_any_number_of_threads_gives_the_same_bits(kind):
+    results = []
+    for threads in (1, 2, 5):
+        with devices.configured(threads):
+            results.append(learn(kind, {}, shifts=True))
+    assert_close(results[1:], results[:1] * 2, atol=0, rtol=0)

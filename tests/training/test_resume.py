@@ -8,7 +8,9 @@ from safetensors.numpy import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agent.config import composition
+from agent.core.state import load_state
 from agent.memory import Replay
+from agent.networks.compiled import chain
 from agent.training import saving
 from agent.training.schedules import Schedule
 from helpers import (
@@ -33,7 +35,6 @@ PAPER = (
     "envs=1",
 )
 CASES = {
-    "the default network and view": (600, "env=Breakout", "envs=2", "warmup=500", "eval.every=0"),
     "a wrapper that forgets nothing": (
         200,
         *("env=Assault", *ATARI, "envs=1", "sticky=0", "game.max_steps=80"),
@@ -48,7 +49,6 @@ CASES = {
     "wrapped, rank, compressed": (400, *PONG, "memory.sampler=rank", "memory.frames=compressed"),
     "uniform, with a worker": (200, *PONG, "memory.sampler=uniform", "cores=2"),
     "qbert": (300, "env=Qbert", *ATARI, "sticky=0.25"),
-    "two threads": (200, *PONG, "threads=2"),
     "schedules": (
         300,
         *CARTPOLE,
@@ -75,6 +75,47 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, case):
     assert halves.out["updates"] == whole["updates"] > 0
     assert "Warning" not in halves.err
     assert_same_run("whole", "halves")
+
+
+DEFAULT = ("warmup=1500", "eval.every=0", "epsilon.steps=200", "memory.capacity=3000")
+DEFAULT += ("memory.frames=compressed", "target_every=8", "envs=8", "device=cpu")
+
+
+@pytest.mark.parametrize(
+    ("words", "view"),
+    [
+        (("env=Qbert",), "follows the player"),
+        (("env=Breakout", "warmup=500", "learner=resets:Resetting", "learner_kwargs.every=9"), ""),
+        (("env=Pong", "warmup=200", "recipe=recurrent", "batch_size=64", "network.hidden=32"), ""),
+    ],
+    ids=["centred", "a user's learner", "recurrent"],
+)
+def test_the_default_gives_the_same_weights_on_any_cores_and_across_a_resume(
+    cli, monkeypatch, words, view
+):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    steps = int(dict(word.split("=") for word in (*DEFAULT, *words))["warmup"]) + 400
+    assert view in cli("train", *DEFAULT, *words, "cores=1", f"steps={steps}", "run=whole").err
+    cli("train", *DEFAULT, *words, "cores=2", "threads=4", f"steps={steps - 200}", "run=halves")
+    waiting = load_state(snapshots("halves")[-1] / "state.zst")["trainer"]["learner"]["waiting"]
+    assert "recipe=recurrent" in words or len(waiting[0]) == 2 * chain.SHARD
+    code = [word for word in words if word.startswith("learner=")]
+    halves = cli("train", "resume=halves", "cores=1", "threads=2", f"steps={steps}", *code)
+    assert "Warning" not in halves.err and halves.out["updates"] > 10
+    assert_same_run("whole", "halves")
+
+
+def test_demonstrations_give_the_same_weights_on_any_threads(cli, pong_run):
+    words = (
+        *PONG,
+        f"demonstrations={pong_run}",
+        "imitation.updates=3",
+        "batch_size=80",
+        "steps=200",
+    )
+    for threads in (1, 3):
+        cli("train", *words, f"threads={threads}", f"run={threads}")
+    assert weights("1") == weights("3")
 
 
 def test_seeds_decide_the_weights_and_zero_is_a_seed(cli):

@@ -72,7 +72,6 @@ class Scenery(NamedTuple):
 
     keys: np.ndarray
     sums: np.ndarray  # (row, column, 2), of all that is above and to the left
-    of_pixel: np.ndarray  # (row, column, 2)
     of_code: np.ndarray  # (code, 2)
     steady: np.ndarray  # as `View.scenery`
 
@@ -141,7 +140,7 @@ class View:
         of_code, keys = np.stack(pairs, 1), self.scenery * (self.scenery != KEYS - 1)
         of_pixel = of_code[keys + KEYS * (keys == self.scenery)]
         sums = np.pad(of_pixel.cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)])
-        return Scenery(keys, sums, of_pixel, of_code, self.scenery)
+        return Scenery(keys, sums, of_code, self.scenery)
 
     @cached_property
     def background(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from agent.core.jit import inlined, vectorized
-from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, Scenery, View
+from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, View
 
 _TALL, _WIDE = BOX
 _RUN = 8  # pixels that are passed over at once if none has changed
@@ -34,9 +34,12 @@ def follow(indices: np.ndarray, before: np.ndarray, table: np.ndarray, keys: np.
 
 
 @vectorized
-def _is_all(keys: np.ndarray, key: np.uint8) -> bool:
-    for y in range(len(keys)):  # noqa: SIM110, since numba has no generators
-        if (keys[y] != key).any():
+def _is_all(keys: np.ndarray, key: int) -> bool:
+    for y in range(len(keys)):
+        found = np.uint8(0)
+        for x in range(keys.shape[1]):
+            found |= keys[y, x] ^ np.uint8(key)
+        if found:
             return False
     return True
 
@@ -80,38 +83,51 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
     return down // max(peak, 1), across // max(peak, 1), peak, np.int64(sums[height, width])
 
 
+@inlined
+def _quotient(total: int, reciprocal: float) -> np.uint8:
+    """Whole-number division of the lower 32 bits. The half keeps rounding from changing it."""
+    return np.uint8(np.int32((np.float64(np.int32(total)) + 0.5) * reciprocal))
+
+
 @vectorized
 def _cell_means(
-    keys: np.ndarray, scenery: Scenery, rows: np.ndarray, columns: np.ndarray
+    keys: np.ndarray, scenery: tuple[np.ndarray, ...], rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
-    """Three planes, one below the other. What is off the screen counts as code 0."""
+    """Three planes, one below the other. What is off the screen counts as code 0.
+
+    `scenery` is a `Scenery` as a plain tuple, which takes far less time to pass in.
+    """
+    usual_keys, sums, of_code, steady = scenery
     height, width, side = len(rows) - 1, len(columns) - 1, keys.shape[1]
     tops, lefts = rows.clip(0, keys.shape[0]), columns.clip(0, side)
     cell_at = np.full(side, width, np.uint64)  # the last takes what no cell sees
     for column in range(width):
         cell_at[lefts[column] : lefts[column + 1]] = column
     out, (one, other) = np.empty((3 * height, width), np.uint8), np.zeros((2, width + 1), np.int64)
+    shares = np.empty(width)
     for row in range(height):
-        upper, lower = scenery.sums[tops[row]], scenery.sums[tops[row + 1]]
+        upper, lower = sums[tops[row]], sums[tops[row + 1]]
         for column in range(width):
             left, right = np.uint64(lefts[column]), np.uint64(lefts[column + 1])
             one[column] = lower[right, 0] - lower[left, 0] - upper[right, 0] + upper[left, 0]
             other[column] = lower[right, 1] - lower[left, 1] - upper[right, 1] + upper[left, 1]
         for y in range(tops[row], tops[row + 1]):
-            shown, usual = keys[y], scenery.keys[y]
+            shown, usual = keys[y], usual_keys[y]
             for start in range(0, side if _differ(shown, usual, 0, side) else 0, _RUN):
                 if not _differ(shown, usual, min(start, side - _RUN), _RUN):
                     continue
                 for x in range(np.uint64(start), np.uint64(min(start + _RUN, side))):
-                    code = np.uint64(shown[x] + KEYS * (shown[x] == scenery.steady[y, x]))
-                    one[cell_at[x]] += scenery.of_code[code, 0] - scenery.of_pixel[y, x, 0]
-                    other[cell_at[x]] += scenery.of_code[code, 1] - scenery.of_pixel[y, x, 1]
+                    code = np.uint64(shown[x] + KEYS * (shown[x] == steady[y, x]))
+                    summed = np.uint64(usual[x] + KEYS * (usual[x] == steady[y, x]))
+                    one[cell_at[x]] += of_code[code, 0] - of_code[summed, 0]
+                    other[cell_at[x]] += of_code[code, 1] - of_code[summed, 1]
         for column in range(width):
             area = (rows[row + 1] - rows[row]) * (columns[column + 1] - columns[column])
-            total = np.uint32(max((other[column] >> 32) + area, 1))
-            out[row, column] = np.uint32(one[column]) // total
-            out[height + row, column] = np.uint32(one[column] >> 32) // total
-            out[2 * height + row, column] = np.uint32(other[column]) // total
+            shares[column] = 1 / np.float64(np.int32(max((other[column] >> 32) + area, 1)))
+        for column in range(width):
+            out[row, column] = _quotient(one[column], shares[column])
+            out[height + row, column] = _quotient(one[column] >> 32, shares[column])
+            out[2 * height + row, column] = _quotient(other[column], shares[column])
     return out
 
 
@@ -119,8 +135,8 @@ class Lens:
     """One environment's. It remembers where the player was in the last few steps."""
 
     def __init__(self, view: View) -> None:
-        self._view, self._black = view, view.keys[0]
-        self._scenery = view.summed_scenery
+        self._view, self._black = view, int(view.keys[0])
+        self._scenery = tuple(view.summed_scenery)
         self._rows, self._columns = np.array(view.rows), np.array(view.columns)
         self._places: deque[list[int] | None] = deque(maxlen=1 + LOOK_BACK)
 
@@ -156,7 +172,8 @@ class Lens:
             *found, peak, _ = locate(keys, view.background, view.evidence)
             self._places.appendleft(found if peak > locator.least and not black else None)
             row, column = next(filter(None, self._places), locator.usual)
-            rows, columns = rows + row * locator.follows[0], columns + column * locator.follows[1]
+            rows = rows + row if locator.follows[0] else rows
+            columns = columns + column if locator.follows[1] else columns
         self._borders = rows, columns
         frame = _cell_means(keys, self._scenery, rows, columns)
-        return 0 * frame if black else frame
+        return np.zeros_like(frame) if black else frame

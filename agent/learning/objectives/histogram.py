@@ -59,24 +59,25 @@ def _loss_and_gradient(
     return loss, grad
 
 
-class _Loss(chain.Layer):
+class _Loss(chain.Layer[Arrays, np.ndarray, np.ndarray]):
     def __init__(self, edges: Tensor) -> None:
         self._edges = edges
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         return losses.cross_entropy(logits, losses.gaussian_histogram(targets, self._edges))
 
-    def run(self, given: Arrays, weights: Arrays) -> tuple[np.ndarray, object]:
+    def run(self, given: Arrays, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
         return _loss_and_gradient(given[0], given[1], self._edges.numpy(), losses.SIGMA_IN_BINS)
 
     def run_backward(
-        self, kept: np.ndarray, weights: Arrays, grad: np.ndarray
+        self, kept: np.ndarray, arrays: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
         return kept * grad[:, None], ()
 
 
 @vectorized
-def _expectations(outputs: np.ndarray, support: np.ndarray) -> np.ndarray:
+def expectations(outputs: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """Q-values, shaped (batch, action), from logits shaped (batch, action, bin)."""
     _, powers = _softmax_powers(outputs.reshape(-1, len(support)))
     q = np.empty(len(powers), f32)
     for row in range(len(powers)):
@@ -86,6 +87,39 @@ def _expectations(outputs: np.ndarray, support: np.ndarray) -> np.ndarray:
             weighted += powers[row, atom] * support[atom]
         q[row] = weighted / total
     return q.reshape(outputs.shape[:2])
+
+
+@vectorized
+def backup_and_loss(
+    outputs: np.ndarray,
+    action: np.ndarray,
+    bootstrapped: np.ndarray,
+    weight: np.ndarray,
+    action_gap: float,
+    support: np.ndarray,
+    edges: np.ndarray,
+    sigma_in_bins: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Objective.backup` and `Histogram.loss` in one loop, with no autograd.
+
+    `bootstrapped` is each sample's reward plus its discounted best next value. Returns the rows
+    (q, target, loss), and the gradient of the weighted sum of losses with respect to `outputs`.
+    """
+    count, _, atoms = outputs.shape
+    all_q, found = expectations(outputs, support), np.empty((3, count), f32)
+    predicted = np.empty((count, atoms), f32)
+    for row in range(count):
+        found[0, row] = q = all_q[row, action[row]]
+        found[1, row] = bootstrapped[row] - action_gap * min(all_q[row].max() - q, 1)
+        for atom in range(atoms):
+            predicted[row, atom] = outputs[row, action[row], atom]
+    loss, taken_grad = _loss_and_gradient(predicted, found[1], edges, sigma_in_bins)
+    grad = np.zeros_like(outputs)
+    for row in range(count):
+        found[2, row] = loss[row]
+        for atom in range(atoms):
+            grad[row, action[row], atom] = weight[row] * taken_grad[row, atom]
+    return found, grad
 
 
 class Histogram(Categorical):
@@ -104,7 +138,7 @@ class Histogram(Categorical):
         if torch.is_grad_enabled() or not chain.can_compile(outputs):
             return super().expectation(outputs)
         logits = np.ascontiguousarray(outputs.numpy(force=True))
-        return torch.from_numpy(_expectations(logits, self.support.numpy()))
+        return torch.from_numpy(expectations(logits, self.support.numpy()))
 
     def loss(self, backup: Backup) -> LossOutput:
         return LossOutput(

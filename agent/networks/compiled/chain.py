@@ -1,39 +1,95 @@
-"""Runs a list of layers. Neighbours that have compiled loops become one step of autograd.
+"""Layers that have compiled loops, and running a list of them on shards of a batch.
 
-Any other module may stand among them, and runs as PyTorch runs it.
+Under PyTorch, neighbours of that kind become one step of autograd. Any other module may stand among
+them, and runs as PyTorch runs it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, groupby
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from agent.core import tasks
+from agent.core.tasks import Task
+
 Arrays = Sequence[np.ndarray]
-Result = TypeVar("Result")
-_SMALLEST_SHARE = 16  # samples. Fewer are not worth a thread
-_pool = ThreadPoolExecutor(64, initializer=torch.set_flush_denormal, initargs=(True,))
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+Kept = TypeVar("Kept")
+# Samples. It is fixed, so that sums round alike on any number of threads. Each shard reads all the
+# weights and writes a whole gradient, so smaller ones would cost a single core too much.
+SHARD = 32
 
 
-class Layer:
-    """Calling it gives its plain form. `run` and `run_backward` do the same on NumPy arrays."""
+class Layer(Generic[Given, Made, Kept]):
+    """A layer with two forms. Calling it gives PyTorch's, and `run` does the same on arrays."""
 
     compiles = True  # False for a shape that its loops cannot take
     reads = torch.float32
 
     def weights(self) -> Sequence[Tensor]:
+        """What it learns, each with its axes in the order in which it lies in memory."""
         return ()
 
-    def run(self, given: Any, weights: Arrays) -> tuple[Any, Any]:
-        """The output, and what `run_backward` needs."""
+    def constants(self) -> Sequence[Tensor]:
+        """Whatever else its loops read."""
+        return ()
+
+    def run(self, given: Given, arrays: Arrays) -> tuple[Made, Kept]:
+        """The output, and what `run_backward` needs. `arrays` are the weights and the constants."""
         raise NotImplementedError
 
-    def run_backward(self, kept: Any, weights: Arrays, grad: Any) -> tuple[Any, Arrays]:
+    def run_backward(
+        self, kept: Kept, arrays: Arrays, grad: np.ndarray
+    ) -> tuple[np.ndarray, Arrays]:
         """The gradients of the input and of the weights. It changes none of its arguments."""
         raise NotImplementedError
+
+
+AnyLayer = Layer[Any, Any, Any]
+
+
+class Chain:
+    """Compiled layers in a row. It shares their weights, and so follows any change in place.
+
+    A pass keeps nothing in it, so several threads may make passes at once.
+    """
+
+    def __init__(self, layers: Iterable[AnyLayer]) -> None:
+        self.weights: list[Tensor] = []
+        self._steps: list[tuple[AnyLayer, Arrays]] = []
+        for layer in layers:
+            self.weights += (own := layer.weights())
+            tensors = (*own, *layer.constants())
+            self._steps.append((layer, [each.detach().contiguous().numpy() for each in tensors]))
+
+    def forward(self, *given: np.ndarray) -> tuple[np.ndarray, list[object]]:
+        """The outputs for one shard, and what `backward` needs."""
+        value: Any = given if len(given) > 1 else given[0]
+        trail = []
+        for layer, arrays in self._steps:
+            value, kept = layer.run(value, arrays)
+            trail.append(kept)
+        return value, trail
+
+    def backward(self, trail: list[object], grad: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """The gradients of that shard's input, and of each of `weights`."""
+        found: list[np.ndarray] = []
+        for (layer, arrays), kept in zip(self._steps[::-1], trail[::-1], strict=True):
+            grad, own = layer.run_backward(kept, arrays, grad)
+            found = [*own, *found]
+        return grad, found
+
+
+def shards(count: int) -> list[slice]:
+    return [slice(start, start + SHARD) for start in range(0, max(count, 1), SHARD)]
+
+
+def is_compiled(layer: object) -> bool:
+    return isinstance(layer, Layer) and layer.compiles
 
 
 def can_compile(given: Tensor, dtype: torch.dtype = torch.float32) -> bool:
@@ -42,78 +98,38 @@ def can_compile(given: Tensor, dtype: torch.dtype = torch.float32) -> bool:
 
 
 def run(layers: Iterable[Any], *given: Tensor) -> Tensor:
-    """The first layer gets all of `given`, each with one entry a sample."""
-    for compiled, group in groupby(layers, lambda each: isinstance(each, Layer) and each.compiles):
+    """The output of these layers and modules. The first one gets every tensor in `given`."""
+    for compiled, group in groupby(layers, is_compiled):
         members = list(group)
         if compiled and can_compile(given[0], members[0].reads):
-            given = (_run_compiled(members, given),)
+            chain = Chain(members)
+            given = (_Compiled.apply(chain, given, given[0], *chain.weights),)  # type: ignore[no-untyped-call]
         else:
             for layer in members:
                 given = (layer(*given),)
     return given[0]
 
 
-def _run_compiled(layers: list[Layer], given: Sequence[Tensor]) -> Tensor:
-    weights = [layer.weights() for layer in layers]
-    passes = _Passes(layers, [[each.numpy(force=True) for each in own] for own in weights])
-    if torch.is_grad_enabled():
-        return _Compiled.apply(passes, given, given[0], *chain(*weights))  # type: ignore[no-untyped-call]
-    return passes.forward(given)
-
-
-class _Passes:
-    """With several threads, each takes a share of the batch through all the layers."""
-
-    def __init__(self, layers: list[Layer], weights: list[list[np.ndarray]]) -> None:
-        self._layers = list(zip(layers, weights, strict=True))
-
-    def forward(self, given: Sequence[Tensor]) -> Tensor:
-        arrays, count = [each.numpy(force=True) for each in given], len(given[0])
-        threads = max(min(torch.get_num_threads(), count // _SMALLEST_SHARE), 1)
-        self._shares = [
-            slice(count * at // threads, count * (at + 1) // threads) for at in range(threads)
-        ]
-        self._kept: list[list[Any]] = [[] for _ in self._shares]
-
-        def through_layers(thread: int) -> np.ndarray:
-            share = [each[self._shares[thread]] for each in arrays]
-            value: Any = share if len(share) > 1 else share[0]
-            for layer, weights in self._layers:
-                value, kept = layer.run(value, weights)
-                self._kept[thread].append(kept)
-            return value
-
-        return _joined(self._on_each_thread(through_layers))
-
-    def backward(self, whole: np.ndarray, to_input: bool) -> list[Tensor | None]:
-        def through_layers(thread: int) -> list[np.ndarray]:
-            grad, found = whole[self._shares[thread]], list[np.ndarray]()
-            for (layer, weights), kept in zip(
-                self._layers[::-1], self._kept[thread][::-1], strict=True
-            ):
-                grad, found[:0] = layer.run_backward(kept, weights, grad)
-            return [grad, *found]
-
-        inputs, *by_weight = zip(*self._on_each_thread(through_layers), strict=True)
-        sums = (torch.from_numpy(sum(shares[1:], shares[0])) for shares in by_weight)
-        return [_joined(inputs) if to_input else None, *sums]
-
-    def _on_each_thread(self, work: Callable[[int], Result]) -> list[Result]:
-        others = [_pool.submit(work, thread) for thread in range(1, len(self._shares))]
-        return [work(0), *(each.result() for each in others)]
-
-
-def _joined(shares: Arrays) -> Tensor:
-    return torch.from_numpy(np.concatenate(shares) if len(shares) > 1 else shares[0])
+def _joined(parts: Arrays) -> Tensor:
+    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0])
 
 
 class _Compiled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: _Passes, given: Sequence[Tensor], *_: Tensor) -> Tensor:
-        ctx.passes = passes
-        return passes.forward(given)
+    def forward(ctx: Any, chain: Chain, given: Sequence[Tensor], *_: Tensor) -> Tensor:
+        arrays = [each.numpy(force=True) for each in given]
+        parts = ([each[shard] for each in arrays] for shard in shards(len(arrays[0])))
+        passes = tasks.finish([Task(chain.forward, *part) for part in parts])
+        ctx.chain, ctx.trails = chain, [trail for _, trail in passes]
+        return _joined([outputs for outputs, _ in passes])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *ctx.passes.backward(grad.contiguous().numpy(), ctx.needs_input_grad[2])
+        whole = grad.contiguous().numpy()
+        parts = zip(ctx.trails, shards(len(whole)), strict=True)
+        passes = tasks.finish([Task(ctx.chain.backward, trail, whole[at]) for trail, at in parts])
+        to_input = _joined([each for each, _ in passes]) if ctx.needs_input_grad[2] else None
+        by_weight = zip(*(weights for _, weights in passes), strict=True)
+        sums = (torch.from_numpy(sum(others, first)) for first, *others in by_weight)
+        return None, None, to_input, *sums

@@ -14,12 +14,12 @@ from agent.networks.compiled.linear import SparseLinear
 f32 = np.float32
 
 
-class ReLU(nn.ReLU, Layer):
-    def run(self, given: np.ndarray, weights: Arrays) -> tuple[np.ndarray, object]:
+class ReLU(nn.ReLU, Layer[np.ndarray, np.ndarray, np.ndarray]):
+    def run(self, given: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
         return np.maximum(given, 0), given
 
     def run_backward(
-        self, kept: np.ndarray, weights: Arrays, grad: np.ndarray
+        self, kept: np.ndarray, arrays: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
         return grad * (kept > 0), ()
 
@@ -66,17 +66,19 @@ def _normalize_backward(
     return out, (gain_grad, bias_grad)
 
 
-class LayerNorm(nn.LayerNorm, Layer):
+class LayerNorm(nn.LayerNorm, Layer[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]):
     def weights(self) -> Sequence[Tensor]:
         return self.weight, self.bias
 
-    def run(self, given: np.ndarray, weights: Arrays) -> tuple[np.ndarray, object]:
-        return _normalize(given, weights[0], weights[1], self.eps)
+    def run(
+        self, given: np.ndarray, arrays: Arrays
+    ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        return _normalize(given, arrays[0], arrays[1], self.eps)
 
     def run_backward(
-        self, kept: tuple[np.ndarray, np.ndarray], weights: Arrays, grad: np.ndarray
+        self, kept: tuple[np.ndarray, np.ndarray], arrays: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
-        return _normalize_backward(*kept, weights[0], grad)
+        return _normalize_backward(*kept, arrays[0], grad)
 
 
 @vectorized
@@ -94,46 +96,70 @@ def _centre(advantages: np.ndarray, values: np.ndarray) -> None:
 
 
 @vectorized
-def _dueling_backward(
-    inputs: np.ndarray,
-    advantage: np.ndarray,
-    value: np.ndarray,
-    grad: np.ndarray,
-    pairs: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients of the inputs and of both weights.
+def _with_gradient(grad: np.ndarray) -> np.ndarray:
+    """The samples and actions that have a gradient. Most losses give one a sample."""
+    pairs, count = np.empty((grad.shape[0] * grad.shape[1], 2), np.uint64), 0
+    for sample in range(grad.shape[0]):
+        for action in range(grad.shape[1]):
+            size = f32(0)
+            for at in range(grad.shape[2]):
+                size += abs(grad[sample, action, at])
+            pairs[count, 0], pairs[count, 1] = sample, action
+            count += size != 0
+    return pairs[:count]
 
-    `pairs` are the samples and actions that have a gradient. Most losses give one a sample.
-    """
-    features, actions, width = advantage.shape
-    share = f32(1 / actions)
+
+@vectorized
+def _take_mean_out(by_action: np.ndarray, total: np.ndarray) -> None:
+    """Sum over the actions into `total`, and take their mean from each of them."""
+    actions, width = by_action.shape
+    for action in range(actions):
+        for at in range(width):
+            total[at] += by_action[action, at]
+    for action in range(actions):
+        for at in range(width):
+            by_action[action, at] -= total[at] * f32(1 / actions)
+
+
+@vectorized
+def _dueling_backward(
+    inputs: np.ndarray, by_input: np.ndarray, value: np.ndarray, grad: np.ndarray
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    """The gradients of the inputs, and of each stream's weight and bias."""
+    _, actions, width = grad.shape
+    advantage, pairs = by_input.reshape(-1, actions, width), _with_gradient(grad)
     input_grad, common = np.zeros_like(inputs), np.empty(width, f32)
-    advantage_grad, value_grad = np.zeros_like(advantage), np.zeros_like(value)
-    for feature in range(features):
+    advantage_grad, value_grad = np.empty_like(advantage), np.zeros_like(value)
+    active = np.empty(len(pairs), np.uint64)
+    for feature in range(len(advantage)):
         for at in range(width):
             common[at] = value[feature, at]
         for action in range(actions):
             for at in range(width):
-                common[at] -= share * advantage[feature, action, at]
-        for pair in range(len(pairs)):
-            sample, taken = np.uint64(pairs[pair, 0]), np.uint64(pairs[pair, 1])
-            given = inputs[sample, feature]
-            if given != 0:
-                total = f32(0)
-                for at in range(width):
-                    total += grad[sample, taken, at] * (common[at] + advantage[feature, taken, at])
-                    advantage_grad[feature, taken, at] += given * grad[sample, taken, at]
-                input_grad[sample, feature] += total
-        for action in range(actions):
+                common[at] -= f32(1 / actions) * advantage[feature, action, at]
+                advantage_grad[feature, action, at] = 0
+        count = 0
+        for pair in range(len(pairs)):  # listed first, since a branch would be mispredicted
+            active[np.uint64(count)] = pair
+            count += inputs[pairs[pair, 0], feature] != 0
+        for index in range(count):
+            sample, taken = pairs[active[index], 0], pairs[active[index], 1]
+            given, total = inputs[sample, feature], f32(0)
             for at in range(width):
-                value_grad[feature, at] += advantage_grad[feature, action, at]
-        for action in range(actions):
-            for at in range(width):
-                advantage_grad[feature, action, at] -= share * value_grad[feature, at]
-    return input_grad, advantage_grad, value_grad
+                total += grad[sample, taken, at] * (common[at] + advantage[feature, taken, at])
+                advantage_grad[feature, taken, at] += given * grad[sample, taken, at]
+            input_grad[sample, feature] += total
+        _take_mean_out(advantage_grad[feature], value_grad[feature])
+    bias_grad, value_bias_grad = np.zeros((actions, width), f32), np.zeros(width, f32)
+    for pair in range(len(pairs)):
+        for at in range(width):
+            bias_grad[pairs[pair, 1], at] += grad[pairs[pair, 0], pairs[pair, 1], at]
+    _take_mean_out(bias_grad, value_bias_grad)
+    flat = advantage_grad.reshape(by_input.shape), bias_grad.reshape(-1)
+    return input_grad, (*flat, value_grad, value_bias_grad)
 
 
-class Head(Layer):
+class Head(Layer[np.ndarray, np.ndarray, np.ndarray]):
     """Outputs shaped (batch, action, k). With a `value` stream it is dueling (Wang et al. 2016)."""
 
     def __init__(self, advantage: Any, value: Any, actions: int, split: bool) -> None:
@@ -152,19 +178,13 @@ class Head(Layer):
     def weights(self) -> Sequence[Tensor]:
         return *self.streams[0].weights(), *self.streams[1].weights()
 
-    def run(self, given: np.ndarray, weights: Arrays) -> tuple[np.ndarray, object]:
-        advantages, kept = self.streams[0].run(given, weights[:2])
+    def run(self, given: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        advantages, kept = self.streams[0].run(given, arrays[:2])
         advantages = advantages.reshape(len(given), self.actions, -1)
-        _centre(advantages, self.streams[1].run(given, weights[2:])[0])
+        _centre(advantages, self.streams[1].run(given, arrays[2:])[0])
         return advantages, kept
 
     def run_backward(
-        self, kept: np.ndarray, weights: Arrays, grad: np.ndarray
+        self, kept: np.ndarray, arrays: Arrays, grad: np.ndarray
     ) -> tuple[np.ndarray, Arrays]:
-        advantage, value = (np.ascontiguousarray(each.T) for each in weights[::2])
-        advantage = advantage.reshape(len(value), self.actions, -1)
-        pairs = np.ascontiguousarray(np.argwhere(grad.any(2)))
-        input_grad, advantage, value = _dueling_backward(kept, advantage, value, grad, pairs)
-        by_action, advantage = grad.sum(0), advantage.reshape(len(value), -1)
-        centred = by_action - by_action.mean(0)
-        return input_grad, (advantage.T, centred.reshape(-1), value.T, by_action.sum(0))
+        return _dueling_backward(kept, arrays[0], arrays[2], grad)
