@@ -290,4 +290,6 @@ def test_the_lessons_of_the_manual_run(cli, monkeypatch, page):
         commands = re.sub(long, short, commands)
     for words in (shlex.split(command)[1:] for command in commands.splitlines()):
         taught = ["imitation.updates=5"] * any("demonstrations" in word for word in words)
-        assert cli(*words, *["cores=1"] * (words[0] == "train"), *taught).out
+        brief = ["cores=1", "warmup=40"] if words[0] == "train" else []
+        result = cli(*words, *brief, *taught).out
+        assert result and result.get("updates") != 0

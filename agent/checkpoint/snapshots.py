@@ -119,6 +119,12 @@ class Snapshot:
         return parent if read_record(parent).get("id") == self.manifest["run_id"] else None
 
     @property
+    def history_folder(self) -> Path | None:
+        """Where its log and its earlier ages are: in its run, or beside a shipped agent."""
+        has_own = (self.folder / metrics.LINES).is_file() or (self.folder / AGES).is_dir()
+        return self.folder if has_own else self.run_folder
+
+    @property
     def continues_in(self) -> Path | None:
         """The run's folder, if this is that run's newest good snapshot."""
         home = self.run_folder

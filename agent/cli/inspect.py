@@ -58,8 +58,12 @@ def _show(key: str, value: object) -> str:
 def _plot(snapshot: Snapshot, path: Path) -> None:
     from agent.graphics import plot
 
-    home = snapshot.run_folder
+    home = snapshot.history_folder
     lines = [line for line in metrics.read(home) if line["step"] <= snapshot.step] if home else []
     memory = snapshot.experience().training if "memory" in snapshot.manifest else None
+    if not (lines or memory):
+        raise UserError(
+            f"{snapshot.folder} holds weights alone, so there is nothing to plot. Name a run."
+        )
     title = f"{snapshot.info.name}, recipe {snapshot.settings.recipe}, step {snapshot.step:,}"
     plot.draw(path, title, lines, memory, snapshot.info)

@@ -34,7 +34,7 @@ def run(argv: list[str]) -> Result:
         from agent.graphics.display import Display
         from agent.showing.play import Sitting
 
-        show = Show.of(info)
+        show = Show.of(info, settings.value_unit)
         display, signals = (
             stack.enter_context(closing(Display())),
             stack.enter_context(StopSignals()),

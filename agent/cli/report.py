@@ -8,6 +8,5 @@ from agent.study.report import Report
 
 def run(argv: list[str]) -> Result:
     report = Report(asked := read_command(config.Report, argv))
-    return Result(
-        report.fields(), f"{report}" + f"\nWrote {asked.to}" * bool(asked.to), asked.as_json
-    )
+    text = f"{report}\nWrote {asked.to}" if asked.to else str(report)
+    return Result(report.fields(), text, asked.as_json)

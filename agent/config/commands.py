@@ -1,6 +1,6 @@
 """The keys of the commands other than `train`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from agent.config.fields import (
     Env,
     Episodes,
     Keywords,
+    Labels,
     Positive,
     Section,
     Size,
@@ -58,6 +59,7 @@ class Eval(OpensAgent):
     device: Device = key("auto", "where the network runs")
     watch: bool | None = key(None, "a window; on a desktop, on unless `json` or `video` is given")
     video: Text | None = key(None, "an `.mp4` or `.gif` to write or replace")
+    saliency: bool = key(False, "the window and the video show what the agent looks at")
     video_seconds: Positive | None = key(None, "record only the first seconds")
 
 
@@ -102,5 +104,12 @@ class Report(Runs):
     to: Text | None = key(
         None,
         "a page (`.html`), figure (`.pdf`, `.svg`, `.png`) or table (`.tex`, `.md`, `.csv`)",
+    )
+    figure: Literal["curves", "aggregates", "profile", "efficiency"] = key(
+        "curves", "which figure to draw"
+    )
+    baseline: Text | None = key(None, "the configuration that the others are compared with")
+    labels: Labels = key(
+        {}, "the names to print, as in `'labels={lr=0.001: fast, lr=0.0001: slow}'`"
     )
     overwrite: bool = key(False, _OVERWRITE)

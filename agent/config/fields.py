@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from enum import IntEnum
 from typing import Annotated, Any, Literal, NamedTuple
 
+import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from agent.core import plugins
@@ -107,6 +108,17 @@ def _read_list(value: object) -> object:
     return [unquote(part) for part in split_list(inner) if part]
 
 
+def _read_labels(value: object) -> object:
+    """`{name: text, ...}`, where the space after a colon may be missing."""
+    if not isinstance(value, str):
+        return value
+    try:
+        pairs = dict(yaml.load(value, yaml.BaseLoader))
+    except (yaml.YAMLError, TypeError, ValueError):
+        raise ValueError("should be like {NAME: TEXT, NAME: TEXT}") from None
+    return dict((name, text) if text else name.rpartition(":")[::2] for name, text in pairs.items())
+
+
 Count = Annotated[int, BeforeValidator(_read_count), Field(ge=0, lt=2**63)]
 Size = Annotated[Count, Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_read_number)]
@@ -122,6 +134,7 @@ Env = Annotated[Text, BeforeValidator(_read_env)]
 Combinations = Annotated[
     list[Annotated[list[str], BeforeValidator(_read_words)]], BeforeValidator(_read_list)
 ]
+Labels = Annotated[Mapping[str, Text], BeforeValidator(_read_labels)]
 Keywords = dict[str, Any]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 

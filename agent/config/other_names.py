@@ -32,6 +32,7 @@ _OURS = {
     "callback track wandb_project_name": "callbacks",
     "capture_video": "video=, a key of eval",
     "upload_model hf_entity": "export to=FOLDER/",
+    "screen sweep": "a key of sweeps, which need -m",
     "average": "ema",
     "lr_decay.share": "schedule.lr.share",
     "lr_decay.steps": "schedule.lr.steps",

@@ -351,5 +351,12 @@ class Train(Command):
         return self.clip_rewards and self.soft_clip
 
     @property
+    def value_unit(self) -> str:
+        """What the Q-values are discounted sums of."""
+        if not self.clip_rewards:
+            return "points"
+        return "square roots of points" if self.soft_clip else "rewards clipped to ±1"
+
+    @property
     def scales_rewards(self) -> bool:
         return self.soft_clip if self.clip_rewards else self.scale_rewards

@@ -136,6 +136,10 @@ class Layout:
     def size(self) -> int:
         return sum(part.size for part in self.parts) + self.mask
 
+    @property
+    def is_one_screen(self) -> bool:
+        return len(self.screens) == 1 and not self.size
+
     def summary(self, height: int, width: int) -> str:
         if self.view:
             return f"The agent sees {self.view.summary()}."

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from agent.envs.atari import ROMS
@@ -16,6 +17,7 @@ def table(name: str) -> list[dict[str, str]]:
     return [row | {"game": _NAMES[row["game"]]} for row in rows]
 
 
+@functools.cache
 def reference_scores(game: str) -> tuple[float, float] | None:
     """The scores of random and of human play, for the 57 games that have them."""
     rows = (row for row in table("reference_scores") if row["game"] == game)
@@ -27,6 +29,15 @@ def human_normalized(game: str, score: float) -> float | None:
         return None
     random, human = reference
     return (score - random) / (human - random)
+
+
+def human_normalized_runs(runs_by_game: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    """Of the games that have a human score."""
+    known = {game: each for game in runs_by_game if (each := reference_scores(game))}
+    return {
+        game: [(score - random) / (human - random) for score in runs_by_game[game]]
+        for game, (random, human) in known.items()
+    }
 
 
 def subset_weights(subset: str) -> dict[str, float]:

@@ -17,12 +17,12 @@ class Show(NamedTuple):
     episodes: int | None  # None if there is no end to them
     screens_per_second: int
     in_colour: bool  # whether the network's frames are
+    unit: str  # of the Q-values
 
     @classmethod
-    def of(cls, info: EnvInfo, episodes: int | None = None) -> "Show":
-        return cls(
-            info.name, info.actions, episodes, info.require_screens(), in_colour(info.layout)
-        )
+    def of(cls, info: EnvInfo, unit: str, episodes: int | None = None) -> "Show":
+        rate = info.require_screens()
+        return cls(info.name, info.actions, episodes, rate, in_colour(info.layout), unit)
 
 
 class FrameInfo(NamedTuple):

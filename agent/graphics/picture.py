@@ -21,6 +21,7 @@ class Picture:
     def __init__(self, show: Show) -> None:
         self.show = show
         self.training: tuple[int, np.ndarray] | None = None  # a run's step, and its (step, score)s
+        self.saliency = False  # whether the game shows what the agent looks at
         self.note = ""  # beside the score, in place of the game's number
         self._canvas: pygame.Surface | None = None
         self._footer = ""
@@ -39,9 +40,9 @@ class Picture:
             self._values.popleft()
         self._info, self._panel, self._heat = info, None, None
 
-    def draw(self, screen: np.ndarray, footer: str = "", saliency: bool = False) -> pygame.Surface:
+    def draw(self, screen: np.ndarray, footer: str = "") -> pygame.Surface:
         assert self._info is not None
-        if saliency and self._info.saliency:
+        if self.saliency and self._info.saliency:
             screen = self._overlay(screen, self._info.saliency)
         game, lines = scaled(screen, _WIDEST_SCREEN, _HEIGHT + 120), footer.splitlines()
         inner = max(_HEIGHT, game.get_height())
@@ -73,7 +74,7 @@ class Picture:
         panel.fill(BACK)
         name, total = self.show.env.rpartition(":")[2], self.show.episodes
         write(panel, name if len(name) < 21 else f"{name[:19]}…", (0, 22), 22, TEXT)
-        counter = f"episode {info.episode + 1}" + f" of {total}" * bool(total)
+        counter = f"episode {info.episode + 1}" + (f" of {total}" if total else "")
         counter = f"step {self.training[0]:,}" if self.training else self.note or counter
         write(panel, counter, (_PANEL_WIDTH, 22), 15, MUTED, right=True)
         score = f"{info.score:,.0f}" if info.score.is_integer() else short(info.score)
@@ -82,7 +83,8 @@ class Picture:
             write(panel, f"Lives {info.lives}", (_PANEL_WIDTH, 66), 22, TEXT, right=True)
         bars = min(len(self.show.actions), _MOST_BARS)
         bars_height = min(bars * 30, 288)
-        write(panel, "Actions" if info.q is None else "Q-value of each action", (0, 102), 15, MUTED)
+        heading = "Actions" if info.q is None else f"Q-value of each action, in {self.show.unit}"
+        write(panel, heading, (0, 102), 15, MUTED)
         self._draw_bars(panel.subsurface(0, 110, _PANEL_WIDTH, bars_height), info, bars)
         top = 110 + bars_height + 28
         if self.training:

@@ -1,57 +1,32 @@
-"""A study as tables, for a terminal and for a paper, and as one self-contained web page."""
+"""A study for a terminal, for a spreadsheet, and as one self-contained web page."""
 
 import base64
 import csv
-import io
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
 from agent.core import delimited, privacy
-from agent.envs.atari import GAMES
 from agent.graphics import charts, report_figure, tables
+from agent.graphics import report_cells as cells
+from agent.graphics.report_cells import Fields, Rows
 from agent.graphics.report_figure import Study, games_of
 
-Rows = list[list[str]]
-_STATISTICS = {"mean": "mean", "median": "median", "iqm": "IQM", "atari5": "Atari-5"}
-_STATISTICS |= {"atari5_validation": "Atari-5 validation"}
-_MOST_COLUMNS = 4
 _SPREADSHEET_NUMBERS = ("runs", "mean", "std", "human_normalized", "episodes", "cut", "met_limit")
 _SPREADSHEET_HEADER = ("configuration", "game", *_SPREADSHEET_NUMBERS, "source")
+_PAGES_FIGURES = {"curves": "Evaluations by steps", "minutes": "Evaluations by minutes"}
+_ACROSS_GAMES = {"aggregates": "Aggregates", "profile": "Performance profiles"}
+_ACROSS_GAMES["efficiency"] = "IQM by steps"
+_PAGES_DPI = 160
 
 
-def _number(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.2f}"
-
-
-def _score(entry: dict[str, Any] | None) -> str:
-    if entry is None:
-        return "-"
-    return _number(entry["mean"]) + ("" if entry["std"] is None else f" ± {_number(entry['std'])}")
-
-
-def _estimate(
-    value: float | None, interval: list[float] | None, scale: float = 1, decimals: int = 1
-) -> str:
-    """An interval with no width only says that the runs were too few to vary."""
-    if value is None:
-        return "-"
-    value_text, *ends = (f"{scale * each:.{decimals}f}" for each in (value, *(interval or ())))
-    return f"{value_text} [{ends[0]}, {ends[1]}]" if len(set(ends)) > 1 else value_text
-
-
-def _remark(game: str, entry: dict[str, Any]) -> str:
-    """Outside Atari, an episode that lasts to its limit is nothing odd."""
-    counts = {
-        "were cut short": entry["cut"],
-        "met the frame limit": entry["met_limit"] * (game in GAMES),
-    }
-    return "; ".join(
-        f"{n} of {entry['episodes']} episodes {text}" for text, n in counts.items() if n
-    )
+class _Section(NamedTuple):
+    title: str
+    about: str
+    rows: Rows
 
 
 def _score_rows(study: Study) -> Rows:
@@ -60,135 +35,90 @@ def _score_rows(study: Study) -> Rows:
     for game in games_of(study):
         for each in study["configurations"]:
             if entry := each["games"].get(game):
-                rows.append(
-                    [game, each["name"], _score(entry), str(entry["runs"]), _remark(game, entry)]
-                )
+                figures = [cells.score(entry), str(entry["runs"]), cells.remark(game, entry)]
+                rows.append([game, each["name"], *figures])
     return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
 
 
 def _overall_rows(study: Study) -> Rows:
     """In percent of human. With no game that has a human score, there are none."""
     counted = [each for each in study["configurations"] if each["overall"]["games"]]
-    names = [n for n in _STATISTICS if any(each["overall"][n] is not None for each in counted)]
-
-    def cell(overall: dict[str, Any], name: str) -> str:
-        if name in overall["intervals"]:
-            return _estimate(overall[name], overall["intervals"][name], 100)
-        return _estimate(overall[name], overall[f"{name}_interval"])
-
-    rows = [[each["name"], *(cell(each["overall"], name) for name in names)] for each in counted]
-    return [["Configuration", *map(_STATISTICS.__getitem__, names)], *rows] if rows else []
+    if not counted:
+        return []
+    columns = {"Configuration": [each["name"] for each in counted]} | cells.aggregates(counted)
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def paper_table(study: Study) -> tuple[Rows, str]:
-    """Games against configurations, with the fewer across; and its caption."""
-    games, everyone = games_of(study), study["configurations"]
-    entries = [entry for each in everyone for entry in each["games"].values()]
-    marked = any(_remark(game, entry) for each in everyone for game, entry in each["games"].items())
-
-    def cell(each: dict[str, Any], game: str) -> str:
-        entry = each["games"].get(game)
-        return _score(entry) + "*" * bool(entry and _remark(game, entry))
-
-    rows = [
-        ["Configuration", *games],
-        *([e["name"], *(cell(e, game) for game in games)] for e in everyone),
-    ]
-    if len(games) > _MOST_COLUMNS >= len(everyone):
-        rows = [list(column) for column in zip(["Game", *games], *rows[1:], strict=True)]
-    elif len(games) > _MOST_COLUMNS:
-        rows = [["Game", "Configuration", "Score"]]
-        rows += [[game, each["name"], cell(each, game)] for game in games for each in everyone]
-    counts = sorted({entry["runs"] for entry in entries})
-    seeds = " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
-    spread = f"the mean ± the standard deviation over {seeds} seeds" if seeds != "1" else "one seed"
-    caption = f"The score in the last evaluation: {spread}. {_shared(study)}"
-    return (
-        rows,
-        caption.strip() + " *Some episodes met the frame limit, or were cut short." * marked,
-    )
-
-
-def _shared(study: Study) -> str:
-    return f"All runs have {study['shared']}." * bool(study["shared"])
-
-
-def _published_rows(configuration: dict[str, Any]) -> Rows:
+def _published_rows(configuration: Fields) -> Rows:
     """With a header. Empty if no published agent matches."""
     agents, atari5 = configuration["published"], configuration["overall"]["atari5"]
     rows = [["Game", "yours", *(each["name"] for each in agents)]]
     for game, entry in configuration["games"].items():
-        theirs = (_number(each["games"][game]) if game in each["games"] else "-" for each in agents)
-        rows.append([game, _number(entry["mean"]), *theirs])
+        theirs = (cells.number(e["games"][game]) if game in e["games"] else "-" for e in agents)
+        rows.append([game, cells.number(entry["mean"]), *theirs])
     if atari5 is not None:
-        theirs = ("-" if each["atari5"] is None else f"{each['atari5']:.1f}" for each in agents)
+        theirs = (cells.estimate(each["atari5"], None) for each in agents)
         rows.append(["Atari-5, % of human", f"{atari5:.1f}", *theirs])
     return rows if agents else []
 
 
-def _credits(configuration: dict[str, Any]) -> str:
-    return "; ".join(f"{each['name']}: {each['source']}" for each in configuration["published"])
+def _improvement_section(study: Study) -> _Section:
+    """Of the first configuration, which is the baseline if there is one."""
+    first, rows = study["configurations"][0]["name"], []
+    is_baseline = any(each["over"] == first for each in study["improvement"])
+    for each in study["improvement"]:
+        if first in (each["of"], each["over"]):
+            chance = cells.estimate(each["probability"], each["interval"], decimals=2)
+            rows.append([each["of"] if is_baseline else each["over"], chance, _verdict(each)])
+    whose = f"each configuration beats one of {first}"
+    if not is_baseline:
+        whose = f"{first} beats one of each other configuration"
+    about = f"The chance that a run of {whose}, with its 95% interval. 0.5 means no difference."
+    header = ["Configuration" if is_baseline else "Against", "Chance", "Verdict"]
+    return _Section("Probability of improvement", about, [header, *rows] if rows else [])
 
 
-def _improvement_rows(study: Study) -> Rows:
-    """The first configuration against each other one."""
-    first = [each["name"] for each in study["configurations"][:1]]
-    rows = [
-        [each["over"], _estimate(each["probability"], each["interval"], decimals=2)]
-        for each in study["improvement"]
-        if [each["of"]] == first
-    ]
-    return [["Against", f"Chance that a run of {first[0]} scores higher"], *rows] if rows else []
+def _verdict(comparison: Fields) -> str:
+    if comparison["decided"]:
+        return f"{comparison['of' if comparison['probability'] > 0.5 else 'over']} is better"
+    if more := comparison["more_seeds"]:
+        return f"these runs cannot decide; about {more} more seeds of each might"
+    return "these runs cannot decide, and show too little difference to say how many would"
 
 
-def _protocols(study: Study) -> list[str]:
-    by_rules: dict[str, dict[str, None]] = {}
-    for each in study["configurations"]:
-        for game, entry in each["games"].items():
-            rules = ", ".join(f"{key}={value}" for key, value in entry["protocol"].items())
-            by_rules.setdefault(rules, {})[game] = None
-    several = len(by_rules) > 1
-    return [rules + f" ({', '.join(games)})" * several for rules, games in by_rules.items()]
-
-
-def _about_brackets(rows: Rows) -> str:
-    shown = any("[" in cell for row in rows for cell in row[1:])
-    return " Brackets hold 95% intervals, from resampling the seeds." * shown
-
-
-def _sections(study: Study) -> list[tuple[str, str, Rows]]:
-    """Each has a title, an explanation and a table."""
+def _sections(study: Study) -> list[_Section]:
     if not study["configurations"]:
         return []
-    overall, improvement = _overall_rows(study), _improvement_rows(study)
+    overall = _overall_rows(study)
+    has_intervals = any("[" in cell for row in overall for cell in row[1:])
     sections = [
-        (
+        _Section(
             "Scores",
-            f"Each run's last evaluation: the mean ± the standard deviation over seeds. "
-            f"{_shared(study)}",
+            "Each run's last evaluation: the mean ± the standard deviation over seeds. "
+            + cells.shared(study),
             _score_rows(study),
         ),
-        (
+        _Section(
             "Percent of human",
             "Random play is 0 and DeepMind's human tester 100. IQM is the mean of the middle half "
-            f"of all runs.{_about_brackets(overall)}",
+            "of all runs. The optimality gap is how far the runs stay below 100."
+            + (" Brackets hold 95% intervals." if has_intervals else ""),
             overall,
         ),
-        (
-            "Probability of improvement",
-            f"0.5 means no difference.{_about_brackets(improvement)}",
-            improvement,
-        ),
     ]
+    for each in study["configurations"]:
+        credit = "; ".join(f"{agent['name']}: {agent['source']}" for agent in each["published"])
+        title = f"{each['name']} beside published agents at the same steps"
+        sections.append(_Section(title, credit, _published_rows(each)))
+    about_effects = (
+        "What each key does to the score across the games, with its 95% interval. Of twenty keys "
+        "that do nothing, one will seem to help or hurt."
+    )
     sections += [
-        (
-            f"{each['name']} beside published agents at the same steps",
-            _credits(each),
-            _published_rows(each),
-        )
-        for each in study["configurations"]
+        _improvement_section(study),
+        _Section("Effects", about_effects, cells.effect_rows(study)),
     ]
-    return [section for section in sections if section[2]]
+    return [section for section in sections if section.rows]
 
 
 def text(study: Study) -> str:
@@ -199,7 +129,7 @@ def text(study: Study) -> str:
         f"{wrapped(f'{title}. {about}')}\n{tables.aligned(rows, tables.TERMINAL_WIDTH)}"
         for title, about, rows in _sections(study)
     ]
-    notes = [f"Evaluated with {line}." for line in _protocols(study)] + study["cautions"]
+    notes = [f"Evaluated with {line}." for line in cells.protocols(study)] + study["cautions"]
     notes += [f"Left out: {run['run']} ({run['reason']})" for run in study["left_out"]]
     return "\n\n".join([*parts, "\n".join(map(wrapped, notes))])
 
@@ -214,9 +144,10 @@ def spreadsheet(study: Study) -> list[list[object]]:
             for game, entry in each["games"].items()
         ]
     for agent in (agent for each in study["configurations"] for agent in each["published"]):
+        name = f"{agent['name']} steps={agent['steps']}"
         for game, mean in agent["games"].items():
-            cells = (mean if name == "mean" else None for name in names)
-            rows.append([f"{agent['name']} steps={agent['steps']}", game, *cells, agent["source"]])
+            numbers = (mean if column == "mean" else None for column in names)
+            rows.append([name, game, *numbers, agent["source"]])
     return [[tables.inert(cell) for cell in row] for row in rows]
 
 
@@ -234,20 +165,19 @@ def is_spreadsheet(lines: Iterator[str]) -> bool:
     return next(lines, "") == header and all(map(fits, csv.reader(lines)))
 
 
-def _chart(study: Study, game: str, axis: str) -> str:
-    with charts.style(font_size=9):
-        figure = report_figure.draw(study, [game], axis)
-        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    return base64.b64encode(image.getvalue()).decode()
+def _picture(study: Study, kind: str) -> str:
+    with charts.style(report_figure.FONT_SIZE):
+        image = charts.rendered(report_figure.draw(study, kind), ".png", _PAGES_DPI)
+    return base64.b64encode(image).decode()
 
 
 def page(study: Study, title: str) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    images = {
-        axis: {game: _chart(study, game, axis) for game in games_of(study)}
-        for axis in ("steps", "minutes")
-    }
+    kinds = _PAGES_FIGURES if study["configurations"] else {}
+    if report_figure.has_human_scores(study):
+        kinds = _ACROSS_GAMES | kinds
+    images = {heading: _picture(study, kind) for kind, heading in kinds.items()}
     left_out = [
         {name: privacy.without_private(text) for name, text in run.items()}
         for run in study["left_out"]
@@ -257,5 +187,5 @@ def page(study: Study, title: str) -> str:
         title=title,
         sections=_sections(study),
         charts=images,
-        protocols=_protocols(study),
+        protocols=cells.protocols(study),
     )

@@ -2,12 +2,15 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 Rows = Sequence[Sequence[str]]
 TERMINAL_WIDTH = 120
-_GAP, _LONGEST_LATEX_CELL = 3, 32
+_GAP = 3
+_LEAST_LATEX_COLUMN, _LEAST_LATEX_HEADING, _LONGEST_LATEX_CELL = 6, 14, 32  # letters
+# Each size of type, with the letters across and the lines down that a page of an article holds.
+_LATEX_SIZES = (("small", 88, 32), ("footnotesize", 96, 54), ("scriptsize", 104, 66))
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -62,23 +65,40 @@ def latex_text(text: str) -> str:
     return re.sub(r"(^| )-(?=\d)", r"\1$-$", "".join(map(spelt, " ".join(text.split()))))
 
 
-def as_latex(rows: Rows, caption: str) -> str:
-    """A table that needs no package."""
-    longest = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    share = 0.45 / max(sum(size > _LONGEST_LATEX_CELL for size in longest), 1)
-    columns = (
-        f"p{{{share:.2f}\\linewidth}}" if size > _LONGEST_LATEX_CELL else "r" if at else "l"
+def as_latex(rows: Rows, totals: Rows, caption: str, label: str) -> str:
+    """A table that needs no package, in type as small as it needs to fit a page."""
+    head, *body = rows
+    longest = [max(map(len, cells)) for cells in zip(*body, *totals, strict=True)]
+    widths = [min(max(size, _LEAST_LATEX_COLUMN), _LONGEST_LATEX_CELL) for size in longest]
+    letters, lines = sum(widths) + _GAP * len(widths), len(rows) + len(totals)
+    fitting = (size for size, across, down in _LATEX_SIZES if letters <= across and lines <= down)
+    columns = "".join(
+        f"p{{{_LONGEST_LATEX_CELL / 2:g}em}}" if size > _LONGEST_LATEX_CELL else "r" if at else "l"
         for at, size in enumerate(longest)
     )
-    head, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
-    start = [r"\begin{table}", r"\centering\small", f"\\caption{{{latex_text(caption)}}}"]
-    start += [r"\label{tab:scores}", r"\smallskip\renewcommand{\arraystretch}{1.2}"]
-    table = [
-        f"\\begin{{tabular}}{{{''.join(columns)}}}",
-        r"\hline",
-        head,
-        r"\hline",
-        *body,
-        r"\hline",
+    stretch = 1.2 if lines <= _LATEX_SIZES[0][2] else 0.85
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    parts = [
+        r"\begin{table}",
+        f"\\caption{{{latex_text(caption)}}}",
+        f"\\label{{{label}}}",
+        f"\\centering\\{next(fitting, 'tiny')}\\smallskip",
+        rf"\renewcommand{{\arraystretch}}{{{stretch}}}\setlength{{\tabcolsep}}{{0.45em}}",
+        f"\\begin{{tabular}}{{{columns}}}",
     ]
-    return "\n".join([*start, *table, r"\end{tabular}", r"\end{table}", ""])
+    for block in filter(None, ([head], body, totals)):
+        is_head = block[0] is head
+        texts = (
+            map(_latex_heading, row, widths) if is_head else map(latex_text, row) for row in block
+        )
+        parts += [r"\hline", *map(line, texts)]
+    return "\n".join([*parts, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+
+
+def _latex_heading(text: str, width: int) -> str:
+    """On several lines, if it is wider than its column."""
+    lines = [latex_text(each) for each in textwrap.wrap(text, max(width, _LEAST_LATEX_HEADING))]
+    return "".join(lines) if len(lines) < 2 else r"\shortstack[r]{" + r"\\".join(lines) + "}"

@@ -21,7 +21,7 @@ class Window:
         self._display = Display()
         self._picture, self._stop = picture, stop
         self._speed = _SPEEDS.index(1)
-        self._paused = self._stepping = self._saliency = self._closed = False
+        self._paused = self._stepping = self._closed = False
         self._drawn_at = 0.0
         self._pixels = True
 
@@ -54,7 +54,7 @@ class Window:
             elif key == pygame.K_RIGHT:
                 self._paused = self._stepping = True
             elif key == pygame.K_s:
-                self._saliency = not self._saliency
+                self._picture.saliency = not self._picture.saliency
             elif key in _FASTER:
                 self._speed = min(self._speed + 1, len(_SPEEDS) - 1)
             elif key in _SLOWER:
@@ -68,8 +68,8 @@ class Window:
             "↑ faster",
             "↓ slower",
         ]
-        keys += [f"S saliency {'off' if self._saliency else 'on'}"] if self._pixels else []
+        keys += [f"S saliency {'off' if self._picture.saliency else 'on'}"] if self._pixels else []
         footer = "   ·   ".join([*keys, "Q quit"]) + f"        [{state}]"
-        canvas = self._picture.draw(screen, footer, self._saliency)
+        canvas = self._picture.draw(screen, footer)
         self._display.show(canvas, f"agent plays {self._picture.show.env} [{state}]")
         self._drawn_at = time.monotonic()

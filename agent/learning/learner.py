@@ -29,7 +29,7 @@ _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer
 
 _SHIFT_STREAM = 7
 # The attributes that are not saved as they are, or that are made anew from the others.
-_DERIVED = {"settings", "device", "lr", "lr_schedule", "demonstrations", "_draw", "_waiting"}
+_DERIVED = {"settings", "device", "lr", "lr_schedule", "_demonstrations", "_draw", "_waiting"}
 _DERIVED |= {"_cuda", "_sharded", "_trained", "_averaged"}
 
 
@@ -60,7 +60,7 @@ class Learner:
         self.reset_optimizer()
         self.rewards = RewardScale(settings.takes_roots)
         self.updates = 0
-        self.demonstrations: Replay | None = None
+        self._demonstrations: Replay | None = None
         self._draw: batches.Draw | None = None  # while `step` is given its batch
         self._waiting: sharded.Started | None = None
         self._shift_random = np.random.default_rng([settings.seed, _SHIFT_STREAM])
@@ -120,6 +120,10 @@ class Learner:
         """Called once the target and the average have followed. It may return metrics."""
         return None
 
+    def imitate(self, demonstrations: Replay | None) -> None:
+        """From now on, a share of each batch comes from these."""
+        self._demonstrations = demonstrations
+
     def learn(self, memory: Replay, beta: float) -> dict[str, float]:
         """Draw a batch, update on it, and give the memory its new priorities. Returns metrics."""
         wanted, unit = self.settings.stalling, float(self.online.reward_scale)
@@ -128,7 +132,7 @@ class Learner:
             self._draw = draw = self._sample(memory, beta, stalling)
             priorities, metrics = self.update(draw.batch)
             self._draw = None
-            batches.update_priorities(draw, priorities, memory, self.demonstrations)
+            batches.update_priorities(draw, priorities, memory, self._demonstrations)
             return metrics
         sampling = (memory, beta, stalling, self._shift_random)
         started = self._waiting or self._start(fast, fast.draw(*sampling))
@@ -141,9 +145,9 @@ class Learner:
 
     def _sample(self, memory: Replay, beta: float, stalling: batches.Stalling) -> batches.Draw:
         settings = self.settings
-        if self.demonstrations:
+        if self._demonstrations:
             return batches.with_demonstrations(
-                memory, self.demonstrations, settings, beta, stalling, self.updates
+                memory, self._demonstrations, settings, beta, stalling, self.updates
             )
         if self.online.carry_size:
             return batches.runs(

@@ -25,7 +25,7 @@ _EPSILON = 0.01  # or a young agent might never start its game
 
 def choose_ages(newest: Snapshot, count: int) -> list[Snapshot]:
     """The first and the last weights, and others spread evenly between them."""
-    home = newest.run_folder
+    home = newest.history_folder
     kept = {newest.step: newest}
     for folder in (
         [*snapshots.ages(home), home / snapshots.BEST, *snapshots.in_run(home)] if home else []
@@ -103,7 +103,7 @@ def _draw(
         drawing.write(canvas, label, (x, y + 16), 18, drawing.TEXT)
         drawing.write(
             canvas,
-            f"Score {frame.score:,.6g}{'  ·  game over' * game.over}",
+            f"Score {frame.score:,.6g}{'  ·  game over' if game.over else ''}",
             (x, y + 44),
             20,
             drawing.CHOSEN,

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from agent import config
 from agent.envs import scores
 from agent.study import statistics
@@ -18,46 +20,36 @@ _SOURCES = {
 _TABLES = {0.25: "published_sticky", 0: "published_100k"}
 
 
-def beside(settings: config.Train, games: Collection[str], was_cut: bool) -> list[dict[str, Any]]:
-    game, usual = settings.game, config.Game()
-    rules = {"skip", "max_steps", "full_action_space"}
-    changed = game.model_dump(include=rules) != usual.model_dump(include=rules)
-    helped = (
-        settings.init
-        or settings.memory.load
-        or settings.demonstrations
-        or settings.actions
-        or settings.wrappers
-    )
-    if (
-        changed
-        or game.mode
-        or game.difficulty
-        or helped
-        or was_cut
-        or settings.sticky not in _TABLES
-    ):
+def up_to(settings: config.Train, games: Collection[str]) -> list[dict[str, Any]]:
+    """Each agent's scores at each count of steps up to the run's, if the rules are the same."""
+    if not _has_their_rules(settings):
         return []
-    found: dict[str, dict[str, float]] = defaultdict(dict)
+    found: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
     for row in scores.table(_TABLES[settings.sticky]):
-        if row["game"] in games and int(row["steps"]) == settings.steps:
-            found[row["agent"]][row["game"]] = float(row["score"])
-    agents = []
-    for name, by_game in found.items():
-        normalized = {
-            g: [z] for g, s in by_game.items() if (z := scores.human_normalized(g, s)) is not None
-        }
-        atari5, _ = statistics.subset_estimate(normalized, scores.subset_weights("atari_5"))
-        source = next(
-            (text for start, text in _SOURCES.items() if name.startswith(start)), _STICKY_SOURCE
-        )
-        agents.append(
-            {
-                "name": name,
-                "steps": settings.steps,
-                "source": source,
-                "games": by_game,
-                "atari5": atari5,
-            }
-        )
-    return agents
+        if row["game"] in games and int(row["steps"]) <= (settings.steps or 0):
+            found[row["agent"], int(row["steps"])][row["game"]] = float(row["score"])
+    return [_entry(name, steps, by_game) for (name, steps), by_game in found.items()]
+
+
+def _has_their_rules(settings: config.Train) -> bool:
+    game, rules = settings.game, {"skip", "max_steps", "full_action_space"}
+    changed = game.model_dump(include=rules) != config.Game().model_dump(include=rules)
+    head_start = settings.init or settings.memory.load or settings.demonstrations
+    other_game = game.mode or game.difficulty or settings.actions or settings.wrappers
+    return settings.sticky in _TABLES and not (changed or head_start or other_game)
+
+
+def _entry(name: str, steps: int, by_game: dict[str, float]) -> dict[str, Any]:
+    normalized = scores.human_normalized_runs({game: [score] for game, score in by_game.items()})
+    atari5, _ = statistics.subset_estimate(normalized, scores.subset_weights("atari_5"))
+    sources = (text for start, text in _SOURCES.items() if name.startswith(start))
+    means = [np.array(runs) for runs in normalized.values()]
+    return {
+        "name": name,
+        "steps": steps,
+        "source": next(sources, _STICKY_SOURCE),
+        "games": by_game,
+        "atari5": atari5,
+        # Only each game's mean is published, so these count it as the game's one run.
+        "overall": {key: float(of(means)) for key, of in statistics.AGGREGATES.items() if means},
+    }

@@ -10,7 +10,7 @@ from agent import config
 from agent.core import delimited, files, privacy, stamps
 from agent.core.errors import UserError
 from agent.core.waiting import waiting
-from agent.graphics import charts, report, report_figure, tables
+from agent.graphics import charts, paper_tables, report, report_figure
 from agent.study import statistics
 from agent.study.summary import summarise
 
@@ -23,6 +23,10 @@ def _is_our_report(path: Path) -> bool:
     # A CSV file has no place for a checksum, so it is known by its columns and their contents.
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         return report.is_spreadsheet(file)
+
+
+def _runs_in(configuration: dict[str, Any]) -> int:
+    return sum(entry["runs"] for entry in configuration["games"].values())
 
 
 class Report(SimpleNamespace):
@@ -38,10 +42,14 @@ class Report(SimpleNamespace):
             raise stamps.refusal(path)
         runs = files.user_path(asked.runs)
         with waiting("Reading the runs"):
-            self._study, self._title = summarise(runs), privacy.without_private(runs.resolve().name)
+            self._study, self._title = (
+                summarise(runs, asked.baseline, asked.labels),
+                privacy.without_private(runs.resolve().name),
+            )
+        self._kind = asked.figure
         # Configurations are never pooled: the top level repeats the one with the most runs.
         nothing = {"games": {}, "overall": statistics.overall([])}
-        main = next(iter(self._study["configurations"]), nothing)
+        main = max(self._study["configurations"], key=_runs_in, default=nothing)
         super().__init__(games=main["games"], overall=main["overall"], **self._study)
         if path:
             with waiting("Drawing"):
@@ -50,8 +58,10 @@ class Report(SimpleNamespace):
     def fields(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def figure(self) -> Figure:
-        return report_figure.draw(self._study, report_figure.games_of(self._study))
+    def figure(self, kind: str | None = None) -> Figure:
+        """`curves`, `aggregates`, `profile` or `efficiency`. By default, the one of `figure=`."""
+        asked = config.validate(config.Report, {"figure": kind or self._kind})
+        return report_figure.draw(self._study, asked.figure)
 
     def __repr__(self) -> str:
         return report.text(self._study)
@@ -68,10 +78,8 @@ class Report(SimpleNamespace):
         elif not self.configurations:
             raise UserError(f"No run can be shown in {path}. Without to=, the report says why.")
         elif suffix in _FIGURES:
-            with charts.style(font_size=9):
+            with charts.style(report_figure.FONT_SIZE):
                 stamps.write(path, charts.rendered(self.figure(), suffix))
         else:
-            rows, caption = report.paper_table(self._study)
-            markdown = f"{tables.as_markdown(rows)}\n{tables.markdown_text(caption)}\n"
-            text = tables.as_latex(rows, caption) if suffix == ".tex" else markdown
-            stamps.write(path, text.encode())
+            write = paper_tables.as_latex if suffix == ".tex" else paper_tables.as_markdown
+            stamps.write(path, write(self._study).encode())

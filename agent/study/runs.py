@@ -1,15 +1,18 @@
 """The finished runs in a study's folder, as the report reads them."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agent import config
 from agent.checkpoint import folder, metrics, migrations, snapshots
+from agent.core import files
 from agent.core.errors import UserError
 from agent.envs import names
 
 LeftOut = list[dict[str, str]]  # each has `run` and `reason`
+_JOBS, _JOBS_VERSION = ".hydra/jobs.json", 1
 
 
 class _LeftOutError(Exception):
@@ -30,6 +33,19 @@ class Run:
         return key in self.chosen
 
 
+def note_jobs(root: Path, jobs: list[str]) -> None:
+    """List a sweep's jobs, so that a report can name those that never began."""
+    record = {"format_version": _JOBS_VERSION, "jobs": sorted({*_noted_jobs(root), *jobs})}
+    files.write_text(root / _JOBS, json.dumps(record, indent=1) + "\n")
+
+
+def _noted_jobs(root: Path) -> list[str]:
+    try:
+        return list(map(str, json.loads((root / _JOBS).read_bytes())["jobs"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
 def read_all(root: Path) -> tuple[list[Run], LeftOut]:
     if not (paths := folder.find_runs(root)):
         raise UserError(f"runs={root}: there is no run in that folder.")
@@ -46,6 +62,10 @@ def read_all(root: Path) -> tuple[list[Run], LeftOut]:
             same = (each for each in spellings.values() if _is_same_game(each, game))
             spellings[game] = next(same, game)
         run.settings.env = spellings[game]
+    for sweep in sorted({root, *(path.parent for path in paths if path != root)}):
+        for job in sorted({sweep / name for name in _noted_jobs(sweep)} - set(paths)):
+            if job.parent == sweep:
+                left_out.append({"run": str(job.relative_to(root)), "reason": "not started"})
     return runs, left_out
 
 

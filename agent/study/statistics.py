@@ -1,46 +1,67 @@
-"""Scores over games and seeds, as Agarwal et al. 2021 recommend."""
+"""Scores over games and seeds, as Agarwal et al. 2021 recommend. Human play scores 1."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-_NAMES = ("mean", "median", "iqm")
-_RESAMPLES = 5000
+from agent.study import intervals
+from agent.study.intervals import Interval, Resamples, Z
+
+Games = Sequence[Sequence[float]]  # each game's runs
+_POWER = 0.84  # the normal quantile of 80%: how likely the advised seeds are to decide
+MOST_ADVISED_SEEDS = 100
 
 
-def _statistics(games: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean and median of the games' means, and the interquartile mean of all runs."""
-    means, runs = np.stack([each.mean(-1) for each in games]), np.sort(np.concatenate(games, -1))
+def mean(games: Sequence[np.ndarray]) -> np.ndarray:
+    return np.mean([runs.mean(-1) for runs in games], 0)
+
+
+def median(games: Sequence[np.ndarray]) -> np.ndarray:
+    """Of the games' means."""
+    return np.median([runs.mean(-1) for runs in games], 0)
+
+
+def iqm(games: Sequence[np.ndarray]) -> np.ndarray:
+    """The interquartile mean: that of the middle half of all runs."""
+    runs = np.sort(np.concatenate(games, -1))
     quarter = runs.shape[-1] // 4
-    middle = runs[..., quarter : runs.shape[-1] - quarter]
-    return np.stack([means.mean(0), np.median(means, 0), middle.mean(-1)])
+    return runs[..., quarter : runs.shape[-1] - quarter].mean(-1)
 
 
-def overall(scores_by_game: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """The three statistics, with 95% percentile intervals from resampling runs within each game."""
+def optimality_gap(games: Sequence[np.ndarray]) -> np.ndarray:
+    """How far the runs are below human play on average. One that is above it counts as 0."""
+    return np.maximum(1 - np.concatenate(games, -1), 0).mean(-1)
+
+
+AGGREGATES = {each.__name__: each for each in (mean, median, iqm, optimality_gap)}
+
+
+def overall(scores_by_game: Games) -> dict[str, Any]:
+    """The four aggregates, with their intervals."""
     if not scores_by_game:
-        return dict.fromkeys((*_NAMES, "interval", "intervals")) | {"games": 0}
-    games, random = [np.array(runs, float) for runs in scores_by_game], np.random.default_rng(0)
-    values, draws = (
-        _statistics(games),
-        _statistics([_resampled(runs, random) for runs in scores_by_game]),
-    )
-    intervals = dict(zip(_NAMES, map(_interval, draws), strict=True))
-    estimates = dict(zip(_NAMES, values.tolist(), strict=True))
-    return estimates | {"interval": intervals["iqm"], "intervals": intervals, "games": len(games)}
+        return dict.fromkeys((*AGGREGATES, "interval", "intervals")) | {"games": 0}
+    resamples = Resamples(scores_by_game)
+    found = {name: resamples.estimate(statistic) for name, statistic in AGGREGATES.items()}
+    ends = {name: interval for name, (_, interval) in found.items()}
+    # A high score narrows the gap, so the gap's long tail may lie on either side.
+    gap, (_, high) = found["optimality_gap"]
+    ends["optimality_gap"] = [max(2 * gap - high, 0), high]
+    values = {name: value for name, (value, _) in found.items()}
+    return values | {"interval": ends["iqm"], "intervals": ends, "games": len(scores_by_game)}
 
 
-def _interval(draws: np.ndarray) -> list[float]:
-    return np.percentile(draws, [2.5, 97.5]).tolist()
+def profile(scores_by_game: Games, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The share of runs above each threshold, with each game weighing the same; its intervals."""
+    shares = np.mean([(np.array(runs)[:, None] > thresholds).mean(0) for runs in scores_by_game], 0)
+    trials = _pooled([len(runs) for runs in scores_by_game])
+    return shares, np.array([intervals.of_share(share, trials) for share in shares])
 
 
-def _resampled(runs: Sequence[float], random: np.random.Generator) -> np.ndarray:
-    return random.choice(np.array(runs, float), (_RESAMPLES, len(runs)))
-
-
-def mean_interval(runs: Sequence[float]) -> list[float]:
-    return _interval(_resampled(runs, np.random.default_rng(0)).mean(1))
+def _pooled(trials: Sequence[float]) -> float:
+    """The trials that a plain mean of shares is worth, if each share rests on so many."""
+    return len(trials) ** 2 / sum(1 / each for each in trials)
 
 
 def subset_score(normalized: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
@@ -51,28 +72,43 @@ def subset_score(normalized: Mapping[str, Any], weights: Mapping[str, float]) ->
 
 def subset_estimate(
     scores_by_game: Mapping[str, Sequence[float]], weights: Mapping[str, float]
-) -> tuple[float, list[float]] | tuple[None, None]:
+) -> tuple[float, Interval] | tuple[None, None]:
     """The score of the games' means, and its interval; None unless all its games are there."""
     if not weights.keys() <= scores_by_game.keys():
         return None, None
-    random = np.random.default_rng(0)
-    means = {game: np.mean(scores_by_game[game]) for game in weights}
-    draws = {game: _resampled(scores_by_game[game], random).mean(1) for game in weights}
-    return float(subset_score(means, weights)), _interval(subset_score(draws, weights))
+
+    def score(games: Sequence[np.ndarray]) -> np.ndarray:
+        means = {game: runs.mean(-1) for game, runs in zip(weights, games, strict=True)}
+        return subset_score(means, weights)
+
+    value, (low, high) = Resamples([scores_by_game[game] for game in weights]).estimate(score)
+    return value, [max(low, 0), high]
 
 
 def improvement(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> dict[str, Any]:
-    """The chance that a run of the first beats one of the second, on a game drawn at random."""
+    """The chance that a run of the first beats one of the second, on a game drawn at random.
 
-    def wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        return (np.sign(ours[..., :, None] - theirs[..., None, :]).mean((-1, -2)) + 1) / 2
-
-    random = np.random.default_rng(0)
-    chance = np.mean([wins(np.array(ours), np.array(theirs)) for ours, theirs in pairs])
-    draws = [wins(_resampled(ours, random), _resampled(theirs, random)) for ours, theirs in pairs]
-    low, high = _interval(np.mean(draws, 0))
+    Unless the runs decide which is better, `more_seeds` says about how many more of each would.
+    """
+    chance = float(np.mean([(np.sign(np.subtract.outer(*pair)).mean() + 1) / 2 for pair in pairs]))
+    # Where neither is better, a game's comparisons vary as this many tosses of a coin do.
+    trials = _pooled([3 * len(a) * len(b) / (len(a) + len(b) + 1) for a, b in pairs])
+    low, high = intervals.of_share(chance, trials)
+    decided = not low <= 0.5 <= high
+    seeds = min(len(runs) for pair in pairs for runs in pair)
     return {
-        "probability": float(chance),
-        "interval": [low, high] if low < high else None,  # no resample of so few runs differs
+        "probability": chance,
+        "interval": [low, high],
         "games": len(pairs),
+        "decided": decided,
+        "more_seeds": 0 if decided else _more_seeds(chance, trials, seeds),
     }
+
+
+def _more_seeds(chance: float, trials: float, seeds: int) -> int | None:
+    """None if it is more than `MOST_ADVISED_SEEDS`."""
+    likely = intervals.towards_even(chance, trials)
+    lead = max(abs(likely - 0.5), 1e-9)
+    needed = ((Z / 2 + _POWER * math.sqrt(likely * (1 - likely))) / lead) ** 2
+    more = max(math.ceil(seeds * (needed / trials - 1)), 1)
+    return more if more <= MOST_ADVISED_SEEDS else None

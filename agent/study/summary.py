@@ -1,51 +1,84 @@
-"""Reading a folder of runs, and sorting them into configurations that can be compared."""
+"""A folder of runs, sorted into configurations and summed up in the report's fields."""
 
 import json
 from collections import Counter, defaultdict
-from itertools import combinations, islice
+from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from agent.config.keys import Values
+from agent.core.errors import UserError
 from agent.envs import scores
 from agent.envs.atari import GAMES
-from agent.study import configurations as grouping
-from agent.study import published, statistics
-from agent.study.runs import Run, read_all
+from agent.study import configurations, effects, intervals, published, statistics
+from agent.study.runs import LeftOut, Run, read_all
 
+Fields = dict[str, Any]
 _MOST_FOR_ALL_PAIRS = 6  # configurations. With more, only the first is compared with the others
 _SUBSETS = {"atari5": "atari_5", "atari5_validation": "atari_5_val"}
+_PROFILE_POINTS = 200
+_FEWEST_SEEDS = 3  # for which the intervals were checked
 
 
-def summarise(root: Path) -> dict[str, Any]:
+class _Group(NamedTuple):
+    name: str
+    values: Values
+    runs: list[Run]
+
+
+def summarise(root: Path, baseline: str | None, labels: Mapping[str, str]) -> Fields:
     runs, left_out = read_all(root)
-    groups: dict[str, tuple[Values, list[Run]]] = {}
-    for run, values in zip(runs, grouping.of_each(runs), strict=True):
-        groups.setdefault(json.dumps(values, sort_keys=True), (values, []))[1].append(run)
-    comparable = [(values, _comparable(group, left_out)) for values, group in groups.values()]
-    comparable.sort(key=lambda each: len(each[1]), reverse=True)
-    labels, shared = grouping.names([values for values, _ in comparable])
-    configurations = list(map(_summarise, (group for _, group in comparable), labels))
+    groups, shared = _grouped(runs, left_out)
+    texts = {_find("labels", name, groups, {}).name: text for name, text in labels.items()}
+    if len({texts.get(group.name, group.name) for group in groups}) < len(groups):
+        raise UserError("labels: two configurations would have the same name.")
+    base = _find("baseline", baseline, groups, texts) if baseline else None
+    groups.sort(key=lambda group: group is not base)
+    every = [_configuration(group, texts.get(group.name, group.name)) for group in groups]
+    _add_profiles(every)
     return {
-        "configurations": configurations,
+        "configurations": every,
         "shared": shared,
-        "improvement": _improvements(configurations),
+        "improvement": _improvements(every, has_baseline=bool(base)),
+        "effects": _effects(groups, base),
         "left_out": left_out,
-        "cautions": _cautions(configurations),
+        "cautions": _cautions(every),
     }
 
 
-def _rules(protocol: dict[str, Any]) -> str:
+def _grouped(runs: list[Run], left_out: LeftOut) -> tuple[list[_Group], str]:
+    """The configurations, with the largest first; and the recipe and budget that all share."""
+    found: dict[str, tuple[Values, list[Run]]] = {}
+    for run, values in zip(runs, configurations.of_each(runs), strict=True):
+        found.setdefault(json.dumps(values, sort_keys=True), (values, []))[1].append(run)
+    kept = [(values, _comparable(own, left_out)) for values, own in found.values()]
+    kept.sort(key=lambda each: len(each[1]), reverse=True)
+    names, shared = configurations.names([values for values, _ in kept])
+    return [_Group(name, *each) for name, each in zip(names, kept, strict=True)], shared
+
+
+def _find(key: str, text: str, groups: list[_Group], labels: Mapping[str, str]) -> _Group:
+    """By its name or its label, or by those words of its name that set it apart."""
+    exact = [group for group in groups if text in (group.name, labels.get(group.name))]
+    matches = exact or [group for group in groups if {*text.split()} <= {*group.name.split()}]
+    if len(matches) != 1:
+        problem = "fits several configurations" if matches else "is no configuration of this study"
+        names = ", ".join(repr(group.name) for group in matches or groups)
+        raise UserError(f"{key}: {text!r} {problem}. Choose from {names}.")
+    return matches[0]
+
+
+def _rules(protocol: Fields) -> str:
     """Less the limit, which each environment may have of its own."""
     return json.dumps({key: value for key, value in protocol.items() if key != "max_steps"})
 
 
-def _comparable(runs: list[Run], left_out: list[dict[str, str]]) -> list[Run]:
+def _comparable(runs: list[Run], left_out: LeftOut) -> list[Run]:
     """The runs that were evaluated in the most common way, each game and seed once."""
-
     counts: dict[bool, Counter[str]] = defaultdict(Counter)  # Atari has settings that others lack
     for run in runs:
         counts[run.settings.env in GAMES][_rules(run.evaluation["protocol"])] += 1
@@ -60,36 +93,35 @@ def _comparable(runs: list[Run], left_out: list[dict[str, str]]) -> list[Run]:
     return list(kept.values())
 
 
-def _summarise(runs: list[Run], name: str) -> dict[str, Any]:
+def _configuration(group: _Group, label: str) -> Fields:
     by_game: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
+    for run in group.runs:
         by_game[run.settings.env].append(run)
-    games = {game: _summarise_game(game, seeds) for game, seeds in sorted(by_game.items())}
-    normalized = {
-        game: known
-        for game, entry in games.items()
-        if (
-            known := [
-                z for s in entry["scores"] if (z := scores.human_normalized(game, s)) is not None
-            ]
-        )
-    }
+    games = {game: _game(game, seeds) for game, seeds in sorted(by_game.items())}
+    normalized = _normalized(games)
     overall = statistics.overall(list(normalized.values()))
     for field, subset in _SUBSETS.items():
         estimate = statistics.subset_estimate(normalized, scores.subset_weights(subset))
         overall[field], overall[f"{field}_interval"] = estimate
-    first, was_cut = runs[0], any(entry["cut"] for entry in games.values())
-    by_steps = first.end.get("ended_by") != "minutes"
+    settings, was_cut = group.runs[0].settings, any(entry["cut"] for entry in games.values())
+    is_comparable = "steps" in group.values and not was_cut
+    agents = published.up_to(settings, games) if is_comparable else []
     return {
-        "name": name,
-        "protocol": first.evaluation["protocol"],
+        "name": label,
+        "protocol": group.runs[0].evaluation["protocol"],
         "games": games,
         "overall": overall,
-        "published": published.beside(first.settings, games, was_cut) if by_steps else [],
+        "efficiency": _efficiency({game: games[game]["curve"] for game in normalized}),
+        "published": [each for each in agents if each["steps"] == settings.steps],
+        "published_earlier": [each for each in agents if each["steps"] != settings.steps],
     }
 
 
-def _summarise_game(game: str, seeds: list[Run]) -> dict[str, Any]:
+def _normalized(games: Mapping[str, Fields]) -> dict[str, list[float]]:
+    return scores.human_normalized_runs({game: entry["scores"] for game, entry in games.items()})
+
+
+def _game(game: str, seeds: list[Run]) -> Fields:
     evaluations = [run.evaluation for run in seeds]
     means = [float(each["mean"]) for each in evaluations]
     cut, met_limit = (sum(each[key] for each in evaluations) for key in ("cut", "met_limit"))
@@ -107,44 +139,94 @@ def _summarise_game(game: str, seeds: list[Run]) -> dict[str, Any]:
     }
 
 
-def _curve(seeds: list[list[list[float]]]) -> dict[str, Any]:
+def _curve(seeds: list[list[list[float]]]) -> Fields:
     """The evaluations that all seeds had, and their last ones, which the table shows too."""
     common = set.intersection(*({point[0] for point in seed[:-1]} for seed in seeds))
     points = np.array([[*(p for p in seed[:-1] if p[0] in common), seed[-1]] for seed in seeds])
     steps, minutes, mean = points.mean(0).T.tolist()
-    scores = points[..., 2]
-    intervals = [statistics.mean_interval(column) for column in scores.T]
     return {
         "steps": steps,
         "minutes": minutes,
         "mean": mean,
-        "intervals": intervals,
-        "scores": scores.tolist(),
+        "intervals": [intervals.of_mean(column) for column in points[..., 2].T],
+        "scores": points[..., 2].tolist(),
     }
 
 
-def _improvements(configurations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _efficiency(curves: Mapping[str, Fields]) -> Fields | None:
+    """The IQM over these games at the evaluations that all of them had, and at their last ones."""
+    if not curves:
+        return None
+    common = sorted(set.intersection(*({*curve["steps"][:-1]} for curve in curves.values())))
+    places = [
+        {game: curve["steps"].index(step) for game, curve in curves.items()} for step in common
+    ]
+    estimates = []
+    for place in [*places, dict.fromkeys(curves, -1)]:
+        runs = {game: [seed[at] for seed in curves[game]["scores"]] for game, at in place.items()}
+        resamples = intervals.Resamples(list(scores.human_normalized_runs(runs).values()))
+        estimates.append(resamples.estimate(statistics.iqm))
+    return {
+        "steps": [*common, fmean(curve["steps"][-1] for curve in curves.values())],
+        "iqm": [value for value, _ in estimates],
+        "intervals": [interval for _, interval in estimates],
+    }
+
+
+def _add_profiles(every: list[Fields]) -> None:
+    """All have the same thresholds. They reach past human play, and past nine runs in ten."""
+    by_game = [list(_normalized(each["games"]).values()) for each in every]
+    runs = [score for games in by_game for scores_of_game in games for score in scores_of_game]
+    top = 1.1 * max(float(np.quantile(runs or [0], 0.9)), 1)
+    thresholds = np.linspace(0, top, _PROFILE_POINTS)
+    for each, games in zip(every, by_game, strict=True):
+        each["profile"] = None
+        if games:
+            shares, ends = statistics.profile(games, thresholds)
+            found = {"thresholds": thresholds, "shares": shares, "intervals": ends}
+            each["profile"] = {name: values.tolist() for name, values in found.items()}
+
+
+def _improvements(every: list[Fields], has_baseline: bool) -> list[Fields]:
+    if has_baseline:
+        compared = [(each, every[0]) for each in every[1:]]
+    elif len(every) > _MOST_FOR_ALL_PAIRS:
+        compared = [(every[0], each) for each in every[1:]]
+    else:
+        compared = list(combinations(every, 2))
     found = []
-    compared = combinations(configurations, 2)
-    if len(configurations) > _MOST_FOR_ALL_PAIRS:
-        compared = islice(compared, len(configurations) - 1)  # type: ignore[assignment]
     for one, other in compared:
         shared = [game for game in one["games"] if game in other["games"]]
-        if pairs := [
-            (one["games"][game]["scores"], other["games"][game]["scores"]) for game in shared
-        ]:
+        pairs = [(one["games"][game]["scores"], other["games"][game]["scores"]) for game in shared]
+        if pairs:
             found.append(
                 {"of": one["name"], "over": other["name"], **statistics.improvement(pairs)}
             )
     return found
 
 
-def _cautions(configurations: list[dict[str, Any]]) -> list[str]:
-    games = [entry for each in configurations for entry in each["games"].items()]
+def _effects(groups: list[_Group], baseline: _Group | None) -> dict[str, Fields]:
+    """Of the keys that the user varied. Any others only follow from those."""
+    chosen = {key for group in groups for run in group.runs for key in run.chosen}
+    varying = configurations.varying([group.values for group in groups])
+    keys = sorted(varying & (chosen | set(configurations.BUDGET)))
+    samples = [
+        effects.Sample(
+            run.settings.env, run.evaluation["mean"], {k: group.values.get(k) for k in keys}
+        )
+        for group in groups
+        for run in group.runs
+    ]
+    return effects.of_keys(samples, baseline.values if baseline else None)
+
+
+def _cautions(every: list[Fields]) -> list[str]:
+    games = [entry for each in every for entry in each["games"].items()]
     unknown = sorted({name for name, _ in games if scores.reference_scores(name) is None})
-    has_overall = any(each["overall"]["games"] for each in configurations)
+    has_overall = any(each["overall"]["games"] for each in every)
     cut, played = (sum(entry[key] for _, entry in games) for key in ("cut", "episodes"))
     stalled = sum(entry["met_limit"] for name, entry in games if name in GAMES)
+    alike = [each for each in every if each["games"].keys() == every[0]["games"].keys()]
     cautions = []
     if cut:
         cautions.append(
@@ -155,24 +237,15 @@ def _cautions(configurations: list[dict[str, Any]]) -> list[str]:
         cautions.append(
             f"{stalled} of {played} evaluation episodes met the frame limit, as in stalling."
         )
-    if (
-        len(
-            {
-                _rules(each["protocol"])
-                for each in configurations
-                if each["games"].keys() == configurations[0]["games"].keys()
-            }
-        )
-        > 1
-    ):
+    if len({_rules(each["protocol"]) for each in alike}) > 1:
         cautions.append("The configurations were evaluated differently, so compare them with care.")
-    if has_overall and len({tuple(each["games"]) for each in configurations}) > 1:
+    if has_overall and len(alike) < len(every):
         cautions.append(
             "The configurations cover different games, so their overall figures do not compare."
         )
-    if any(entry["runs"] < 3 for _, entry in games) and (has_overall or configurations[1:]):
+    if any(entry["runs"] < _FEWEST_SEEDS for _, entry in games) and (has_overall or every[1:]):
         cautions.append(
-            "Some scores rest on fewer than three seeds, so their intervals are unreliable."
+            "Some scores rest on fewer than three seeds, so their intervals are wide or missing."
         )
     if has_overall and unknown:
         cautions.append(

@@ -20,11 +20,12 @@ from hydra.errors import HydraException
 
 from agent import config
 from agent.checkpoint import folder, metrics, snapshots, sources
-from agent.config import composition, overrides
+from agent.config import composition, fields, overrides
 from agent.config.fields import GROUPED_DIGITS, split_list, unquote
 from agent.core import files, machine, plugins
 from agent.core.errors import UserError
 from agent.exchange.mirror import Mirror
+from agent.study import runs, screening
 from agent.study.job import Job, Sweep, run_job
 from agent.training.plan import make_plan
 from agent.training.signals import StopSignals
@@ -32,6 +33,10 @@ from agent.training.signals import StopSignals
 log = logging.getLogger(__name__)
 _LONGEST_NAME, _MOST_JOBS = 200, 10_000
 _HYDRA_SWEEPS = ("range(", "choice(")
+
+
+class _SweepKeys(config.Command):
+    screen: bool = fields.key(False, "run a balanced fraction of the two-valued keys' combinations")
 
 
 @dataclass
@@ -51,6 +56,7 @@ def plan_study(argv: list[str]) -> Study:
         ready_made = composition.group_values({"sweep": axes.pop("sweep")}, config_dir)
         axes = {key: str(value) for key, value in ready_made.items()} | axes
     as_json = config.validate(config.Command, {"json": axes.pop("json", False)}).as_json
+    screen = config.validate(_SweepKeys, {"screen": axes.pop("screen", False)}).screen
     default_root = snapshots.RUNS / time.strftime("study-%Y%m%d-%H%M%S")
     root = folder.named(unquote(axes.pop("run", ""))) or default_root
     if "resume" in axes:
@@ -58,7 +64,7 @@ def plan_study(argv: list[str]) -> Study:
     if folder.holds_run(root):
         raise UserError(f"{root} holds a single run. Choose another run= folder for the sweep.")
     _launcher(hydra_argv)
-    return Study(root, _check_jobs(axes, root), hydra_argv, as_json)
+    return Study(root, _check_jobs(_expand(axes, screen), root), hydra_argv, as_json)
 
 
 def run_study(study: Study, signals: StopSignals) -> None:
@@ -81,11 +87,20 @@ def _choices(key: str, text: str) -> list[str]:
     return [text] if whole else split_list(text)
 
 
-def _expand(axes: dict[str, str]) -> list[list[str]]:
-    choices = [[f"{key}={value}" for value in _choices(key, text)] for key, text in axes.items()]
-    if math.prod(map(len, choices)) > _MOST_JOBS:
+def _expand(axes: dict[str, str], screen: bool) -> list[list[str]]:
+    """Each job's words."""
+    choices = {name: [f"{name}={v}" for v in _choices(name, text)] for name, text in axes.items()}
+    two_valued = [name for name, words in choices.items() if len(words) == 2]
+    pairs = [choices.pop(name) for name in two_valued if screen and name not in ("env", "seed")]
+    each_block = len(screening.design(len(pairs), 0)) if screen else 1
+    if each_block * math.prod(map(len, choices.values())) > _MOST_JOBS:
         raise UserError(f"This sweep is past the limit of {_MOST_JOBS:,} jobs.")
-    return [list(argv) for argv in itertools.product(*choices)]
+    jobs = []
+    for places in itertools.product(*map(enumerate, choices.values())):
+        words, block = [word for _, word in places], sum(at for at, _ in places)
+        for row in screening.design(len(pairs), block) if screen else [[]]:
+            jobs.append([*words, *(pair[at] for pair, at in zip(pairs, row, strict=True))])
+    return jobs
 
 
 def _name(keys: dict[str, Any]) -> str:
@@ -97,9 +112,9 @@ def _name(keys: dict[str, Any]) -> str:
     return name
 
 
-def _check_jobs(axes: dict[str, str], root: Path) -> list[Job]:
+def _check_jobs(every_argv: list[list[str]], root: Path) -> list[Job]:
     jobs: dict[Path, Job] = {}
-    for argv in _expand(axes):
+    for argv in every_argv:
         keys = overrides.from_argv(config.Train, argv)
         try:
             if "latest" in map(keys.get, ("init", *sources.KEYS)):
@@ -137,8 +152,9 @@ def _launcher(hydra_argv: list[str]) -> dict[str, Any]:
             composed = hydra_compose(overrides=hydra_argv, return_hydra_config=True)
     except HydraException as error:
         reason = " ".join(str(error).split("Config search path")[0].split())
-        extra = ' Slurm needs the extra: pip install ".[slurm]".' * ("submitit" in reason)
-        raise UserError(f"{reason}{extra}") from None
+        if "submitit" in reason:
+            reason += ' Slurm needs the extra: pip install ".[slurm]".'
+        raise UserError(reason) from None
     launcher = composed.hydra.launcher
     return {"kind": launcher._target_.rpartition(".")[2], "n_jobs": launcher.get("n_jobs", 1)}
 
@@ -158,6 +174,7 @@ def _launch(
     files.make_folder(root, "run")
     records = root.absolute() / ".hydra"
     records.mkdir(exist_ok=True)
+    runs.note_jobs(root, [job.folder.name for job in jobs])
     stop_file = records / f"stop-{uuid.uuid4().hex}"
     signals.on_first = stop_file.touch
     share = None if on_cluster else max(cores // side_by_side, 1)

@@ -158,7 +158,9 @@ class Evaluation:
         layout, heat = self.info.layout, functools.partial(policy.saliency, self.network, stack)
         if (view := layout.view) and list(screens[-1].shape[:2]) == view.screen:
             return lambda: Lens(view).spread(heat(), screens[-1])
-        return heat if layout.planes == 1 and not layout.size else None
+        if not layout.is_one_screen:
+            return None
+        return lambda: heat().reshape(layout.planes, -1, stack.shape[-1]).max(0)
 
     def protocol(self) -> dict[str, Any]:
         """The settings that applied, which are all that makes two evaluations comparable."""

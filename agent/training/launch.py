@@ -174,7 +174,7 @@ def _assemble(
         experience = _experience(plan)
     trainer, counters = Trainer(settings, envs, experience.training, learner), HookCounters()
     trainer.script = script
-    learner.demonstrations = experience.demonstrations
+    learner.imitate(experience.demonstrations)
     if plan.resume:
         log.info("Resuming from %s.", plan.resume.folder)
         state = plan.resume.state()

@@ -95,7 +95,7 @@ def _show_training() -> None:
     settings = config.validate(config.Train, setup["config"])
     info = EnvInfo.from_state(setup["info"])
     network = weights.make_network(settings, info)
-    show = Show.of(info)
+    show = Show.of(info, settings.value_unit)
     with devices.configured(1), viewers.gather(show, watch=True) as (view, picture):
 
         def view_newest(frame: FrameInfo) -> bool:

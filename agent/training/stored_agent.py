@@ -83,6 +83,10 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
     changes = {key: value for key, value in changes.items() if value is not None}
     snapshot = open_agent(asked, changes)
     settings, info = snapshot.settings, snapshot.info
+    if asked.saliency and not (watch or video):
+        raise UserError("saliency=true needs a window or a video. Add video=game.mp4.")
+    if asked.saliency and not info.layout.is_one_screen:
+        raise UserError("saliency=true needs an agent that sees one screen and nothing else.")
     count = asked.episodes or (1 if video else 10)
 
     from agent.checkpoint import weights
@@ -100,10 +104,11 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
             log.info("There is no display, so you get scores alone. Add video=game.mp4 to watch.")
         try:
             if watch or video:
-                show = Show.of(info, count)
-                playing.viewer, _ = stack.enter_context(
+                show = Show.of(info, settings.value_unit, count)
+                playing.viewer, picture = stack.enter_context(
                     viewers.gather(show, watch, video, asked.video_seconds, playing.interrupted)
                 )
+                picture.saliency = asked.saliency
         except UserError as error:
             if asked.watch or video:
                 raise

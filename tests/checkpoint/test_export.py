@@ -71,7 +71,10 @@ AGENTS = {
 @pytest.mark.parametrize("case", AGENTS)
 def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
     words = AGENTS[case].split()
-    err = cli("train", *ATARI, *words, "steps=0", "run=run").err
+    steps = "steps=1600" if "follows" in case else "steps=130"
+    trained = cli("train", *ATARI, "update_every=8", "batch_size=2", *words, steps, "run=run")
+    assert trained.out["updates"] > 0
+    err = trained.err
     assert ("follows the player" in err) == ("follows" in case)
     cli("export", "checkpoint=run", "to=agent.onnx")
     session = onnxruntime.InferenceSession("agent.onnx")
@@ -84,7 +87,7 @@ def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
     found = [
         session.run(None, {given.name: padded[None, at : at + stack]})[0][0] for at in range(steps)
     ]
-    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 0.03)
+    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 2e-3)
 
 
 def test_onnx_carries_a_recurrent_agents_state(cli):

@@ -1,5 +1,4 @@
 import logging
-import time
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from agent.memory import Replay
 from agent.training.diagnosis import Diagnosis
 from agent.training.evaluation import Episode
 from agent.training.plan import make_plan
-from helpers import CARTPOLE
+from helpers import CARTPOLE, wait_until
 
 
 def diagnosis(env="CartPole-v1", **keys):
@@ -52,6 +51,5 @@ def test_a_long_wait_says_how_far_it_is(monkeypatch, caplog):
     monkeypatch.setattr(waiting, "shows_bars", bool)
     monkeypatch.setattr(logging.getLogger("agent"), "propagate", True)
     with caplog.at_level("INFO", "agent"), waiting.waiting("Evaluating", lambda: "3 of 10"):
-        while not caplog.text:
-            time.sleep(0.01)
+        wait_until(lambda: caplog.text, seconds=20)
     assert caplog.messages[0].startswith("Evaluating: ") and "3 of 10" in caplog.text

@@ -79,7 +79,7 @@ def _sum_weights(
     width: int,
     left: int,
 ) -> Any:
-    """A run of the outputs, as wide as `zeros`. Two sums take turns, so neither waits for itself."""
+    """As many outputs as `zeros` has. Two sums take turns, so neither waits for itself."""
     one = other = zeros
     for at in range(np.uint64(0), np.uint64(count), np.uint64(2)):
         first, second = places[at], places[at + np.uint64(1)]

@@ -67,7 +67,7 @@ def _sort(pixels: Pixels, sample: int, by_place: np.ndarray, key: int, buckets: 
     for bucket in range(len(counts)):
         filled[found] = bucket
         found += np.uint64(counts[bucket] != 0)
-    return np.int64(found)
+    return int(found)
 
 
 @inlined
