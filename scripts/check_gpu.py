@@ -17,8 +17,8 @@ import torch
 import agent
 import benchlib
 from agent.checkpoint import snapshots
+from agent.planning.start import make_plan
 from agent.training import learner_setup
-from agent.training.plan import make_plan
 
 SECONDS = 7 * 60
 RECIPES = {"quick": "Pong", "nature": "Pong", "rainbow": "Pong", "btr": "Pong"}

@@ -123,8 +123,10 @@ def _sampler(settings: config.Train) -> Uniform | Proportional | Rank:
     return Rank(wanted.alpha, wanted.normalize) if wanted.sampler == "rank" else Uniform()
 
 
-def validation_pool(settings: config.Train, info: EnvInfo) -> Replay:
-    return _memory(settings, info, settings.eval.pool, 1, smallest_store(info), Uniform())
+def validation_pool(settings: config.Train, info: EnvInfo, rows: int = 0) -> Replay:
+    """The memory for held-out play, with room for at least `rows`."""
+    capacity = max(settings.eval.pool, rows)
+    return _memory(settings, info, capacity, 1, smallest_store(info), Uniform())
 
 
 def smallest_store(info: EnvInfo) -> str:

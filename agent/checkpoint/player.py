@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from agent import config
-from agent.checkpoint import build, sharing, snapshots, trust, weights
+from agent.checkpoint import build, interface, sharing, snapshots, trust, weights
 from agent.config.keys import Values
 from agent.core.errors import UserError
 from agent.envs import consoles, making, masks, names
@@ -59,7 +59,7 @@ class Player:
     def __init__(self, snapshot: snapshots.Snapshot, device: str, named: Values) -> None:
         sharing.supply(snapshot, named, sharing.NETWORK)
         trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, named)
-        self._folder, self._named = snapshot.folder, named
+        self._snapshot, self._folder, self._named = snapshot, snapshot.folder, named
         self._settings, self._info = snapshot.settings, snapshot.info
         self.network = weights.load_network(snapshot, device)
         game = self._settings.game
@@ -96,6 +96,8 @@ class Player:
         """An environment in which `act` sees just what training saw."""
         given = self._named | config.flatten({"env_kwargs": keywords})
         settings = sharing.supplied(self._settings, given, sharing.ENVIRONMENT, self._folder)
+        if not settings.has_env:
+            settings = interface.with_env(self._snapshot, self._named)
         module, _, env_id = settings.env.rpartition(":")
         registered = any(names.same_game(env_id, known) for known in gymnasium.registry)
         is_ours = registered and module in sys.modules and not env_id.endswith(names.FACTORY)

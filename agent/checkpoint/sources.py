@@ -45,7 +45,7 @@ class Origin(NamedTuple):
         return {"game.view": "resized"} | keys | sides
 
 
-def _file(key: str, text: str) -> Path | None:
+def file_named(key: str, text: str) -> Path | None:
     """None for a run or a snapshot."""
     path = files.user_path(text)
     if (path / "frames.zst").exists() or (
@@ -61,7 +61,7 @@ def _file(key: str, text: str) -> Path | None:
 def origin(key: str, text: str) -> Origin:
     if text.startswith(minari_dataset.PREFIX):
         return Origin(text, minari_dataset.Dataset(text).header)
-    if not (path := _file(key, text)):
+    if not (path := file_named(key, text)):
         snapshot = snapshots.find(text, key, whole=True)
         return Origin(snapshot.address, build.header(snapshot.settings, snapshot.info))
     if path.is_dir() or path.suffix.lower() in delimited.SUFFIXES or tables.is_table(path):
@@ -76,7 +76,7 @@ def open_source(key: str, text: str, settings: config.Train, info: EnvInfo) -> S
     header, spec = build.header(settings, info), build.env_spec(settings, info)
     if text.startswith(minari_dataset.PREFIX):
         return minari_dataset.DatasetSource(text, header, info, spec)
-    if path := _file(key, text):
+    if path := file_named(key, text):
         if path.is_dir() or tables.is_table(path):
             return OwnMemorySource(path, header, info, spec)
         if path.suffix.lower() in delimited.SUFFIXES:

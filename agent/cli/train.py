@@ -8,9 +8,9 @@ from agent.cli import dispatch
 from agent.cli.result import Result
 from agent.config.overrides import from_argv
 from agent.core.shell import command_line
+from agent.planning.start import make_plan
 from agent.study import job
 from agent.training import launch
-from agent.training.plan import make_plan
 from agent.training.signals import StopSignals
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,12 @@ def run(argv: list[str]) -> Result:
     settings = done._settings
     to_play = trust.words(settings, (*trust.ENVIRONMENT, *trust.NETWORK))
     to_resume = [*to_play, *trust.words(settings, trust.LEARNING)]
-    to_resume += [f"callbacks=[{','.join(settings.callbacks)}]"] * bool(settings.callbacks)
+    if settings.callbacks:
+        to_resume.append(f"callbacks=[{','.join(settings.callbacks)}]")
+    if settings.cluster:
+        to_resume.append(f"cluster={settings.cluster}")
+    if not settings.has_env:
+        to_play.append("env=YOUR_SIMULATOR")
     if done.finished and (settings.limit is None or done.step >= settings.limit):
         to_resume.append(f"{'updates' if settings.updates else 'steps'}={2 * done.step}")
     text = "\n".join(
@@ -46,11 +51,13 @@ def run(argv: list[str]) -> Result:
     )
     if settings.as_json:
         log.info("%s", text)
-    fields = {
+    fields: dict[str, object] = {
         "run": str(done.folder),
         "step": done.step,
         "updates": done.updates,
         "episodes": done.episodes,
         "seconds": round(done.seconds, 2),
     }
+    if not settings.has_env:
+        fields["estimate"] = done.estimate
     return Result(fields, text, settings.as_json, signals.exit_status)

@@ -56,6 +56,12 @@ def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
         "network.recurrent cannot go with demonstrations. Give them as memory.load.": (
             network.recurrent and settings.demonstrations
         ),
+        "Give env=, the game to play. To learn from memory.load alone, give recipe=offline.": (
+            not (settings.has_env or settings.updates)
+        ),
+        "watch, wrappers and env_kwargs need an environment. Give env= too.": (
+            not settings.has_env and (settings.watch or settings.wrappers or settings.env_kwargs)
+        ),
         "updates= learns from a loaded memory alone. Give memory.load= too.": (
             settings.updates and not memory.load
         ),

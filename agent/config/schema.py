@@ -257,9 +257,15 @@ class Cuda(Section):
     graph: bool = key(True, "replay the update as a CUDA graph", only=_CUDA)
 
 
+NO_ENV = "logs"  # stands for `env` in a run that has only logged data
+
+
 class Train(Command):
     env: Env = key(
-        ..., "an Atari game in any spelling, a console game, or a Gymnasium id", INHERITED
+        ...,
+        "an Atari game in any spelling, a console game, or a Gymnasium id. A run that learns "
+        "from `memory.load` alone may leave it out",
+        INHERITED,
     )
     actions: Combinations = key(
         [], "the button combinations to choose from, such as `[[RIGHT],[RIGHT,A],[]]`", INHERITED
@@ -286,6 +292,13 @@ class Train(Command):
     device: Device = key("auto", "`auto` takes CUDA if a trial update on it is right", OPERATIONAL)
     threads: Side | None = key(None, "the threads that share each update", OPERATIONAL)
     cores: Size | None = key(None, "the cores that learner and environments share", OPERATIONAL)
+    cluster: Literal["ray"] | None = key(
+        None,
+        "run the environments on the Ray cluster that `RAY_ADDRESS` names. A resume does not "
+        "inherit it",
+        OPERATIONAL,
+        _PLAYING,
+    )
     run: Text | None = key(None, "the run's folder; by default under `./checkpoints`", OPERATIONAL)
     resume: Text | None = key(None, "go on with this run", OPERATIONAL)
     init: Text | None = key(None, "start a new run from these weights", FIXED)
@@ -331,6 +344,10 @@ class Train(Command):
     snapshot: Snapshots = section(Snapshots)
     eval: Evaluations = section(Evaluations)
     cuda: Cuda = section(Cuda)
+
+    @property
+    def has_env(self) -> bool:
+        return self.env != NO_ENV
 
     @property
     def limit(self) -> int | None:

@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from agent.config.schema import NO_ENV
 from agent.core import plugins, randomness
 from agent.core.errors import RunError, UserError, describe, suggest
 from agent.envs import consoles, gym, making, names, packages
@@ -32,7 +33,7 @@ def canonical_name(typed: str) -> str:
     tasks = [
         name for name, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)
     ]
-    if typed in tasks:
+    if typed in (*tasks, NO_ENV):
         return typed
     for name in tasks:  # before Atari, which has a Blackjack too
         if name.lower() == typed.lower():

@@ -14,7 +14,7 @@ from agent.core.state import State
 from agent.envs import actions, consoles, making, masks, spaces
 from agent.envs.atari_env import AtariEnv
 from agent.envs.layout import Framer
-from agent.envs.spec import EnvInfo, EnvSpec
+from agent.envs.spec import EnvInfo, EnvSpec, Kind
 from agent.envs.whole_episodes import WholeEpisodes, as_number
 
 _SAMPLE_STEPS, _USUAL_FPS = 20, 30
@@ -67,8 +67,7 @@ class GymEnv:
         self._play(1, source)  # which shows the old Gym API
         samples = functools.cache(lambda: self._play(_SAMPLE_STEPS, source))
         layout = spaces.describe(env.observation_space, wishes, samples, len(self._names), source)
-        kinds = {part.kind for part in layout.parts}
-        kind: Any = "image" if "screen" in kinds else "board" if "board" in kinds else "vector"
+        kind: Kind = layout.kind
         if kind == "image" and (self._is_atari or self._is_console):
             kind = "atari" if self._is_atari else "console"
         timers = [

@@ -137,6 +137,12 @@ class Layout:
         return sum(part.size for part in self.parts) + self.mask
 
     @property
+    def kind(self) -> Literal["image", "board", "vector"]:
+        if self.screens:
+            return "image"
+        return "board" if any(part.kind == "board" for part in self.parts) else "vector"
+
+    @property
     def is_one_screen(self) -> bool:
         return len(self.screens) == 1 and not self.size
 

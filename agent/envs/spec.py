@@ -10,6 +10,8 @@ from agent.core.state import State
 from agent.envs.choices import Choices
 from agent.envs.layout import Layout
 
+Kind = Literal["atari", "console", "image", "board", "vector"]
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -38,7 +40,7 @@ class EnvSpec:
 @dataclass(frozen=True)
 class EnvInfo:
     name: str
-    kind: Literal["atari", "console", "image", "board", "vector"]
+    kind: Kind
     actions: list[str]
     layout: Layout
     choices: Choices

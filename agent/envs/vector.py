@@ -1,28 +1,36 @@
 """All of a run's environments, stepped in worker processes while the caller does other work."""
 
 import dataclasses
+import logging
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any, Self, cast
+from typing import IO, Self, cast
 
 import numpy as np
 import psutil
 
 from agent.core.errors import RunError
 from agent.core.state import State, read_state, write_state
-from agent.envs import catalog, making, wrapper_state
+from agent.envs import catalog, making, own_files, wrapper_state
+from agent.envs.cluster import NodeLostError
 from agent.envs.emulator import Group, TimeStep, fingerprint
 from agent.envs.spec import EnvSpec
+
+log = logging.getLogger(__name__)
+_MOST_REPLACEMENTS = 3  # within one step. More likely than so many losses is a crash of the env
 
 
 class _Worker:
     """Pipes rather than shared memory: either side's death closes them, and nothing can leak."""
 
-    def __init__(self, spec: EnvSpec, seeds: list[list[int]], render: bool) -> None:
+    def __init__(
+        self, spec: EnvSpec, seeds: list[list[int]], on_cluster: bool, render: bool = False
+    ) -> None:
+        self._on_cluster, self._killed = on_cluster, False
         single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "agent.envs.worker"],
@@ -40,6 +48,8 @@ class _Worker:
                 "spec": dataclasses.asdict(spec),
                 "seeds": seeds,
                 "render": render,
+                "on_cluster": on_cluster,
+                "files": own_files.of(spec) if on_cluster else {},
                 "code": catalog.pack_code(spec),
             }
         )
@@ -53,9 +63,11 @@ class _Worker:
         try:
             reply = read_state(self._replies)
         except EOFError:
+            if self._on_cluster and not self._killed:
+                raise NodeLostError("The connection to the cluster was lost.") from None
             raise RunError(f"An emulator worker died with status {self._process.wait()}.") from None
         if "error" in reply:
-            raise RunError(reply["error"])
+            raise (NodeLostError if reply["lost"] else RunError)(reply["error"])
         return reply
 
     def close(self) -> None:
@@ -69,6 +81,7 @@ class _Worker:
             self._process.wait()
 
     def kill(self) -> None:
+        self._killed = True
         with suppress(psutil.Error):  # with its children, which may hold the pipe open
             for child in psutil.Process(self._process.pid).children(recursive=True):
                 child.kill()
@@ -90,10 +103,18 @@ class VectorEnv:
     """
 
     def __init__(
-        self, spec: EnvSpec, count: int, seed: Sequence[int], workers: int, render: bool = False
+        self,
+        spec: EnvSpec,
+        count: int,
+        seed: Sequence[int],
+        workers: int,
+        render: bool = False,
+        cluster: str | None = None,
     ) -> None:
         """With 0 `workers` it runs in place, except for foreign code, which might hang there."""
-        if spec.solo:
+        if cluster:
+            workers = 1
+        elif spec.solo:
             workers = count
         elif render or catalog.needs_this_process(spec):
             workers = 0
@@ -101,14 +122,18 @@ class VectorEnv:
             workers = max(workers, 1)
         self.count = count
         self.waiting_since: float | None = None  # on the monotonic clock
-        seeds = [[*seed, index] for index in range(count)]
+        self._spec, self._seeds = spec, [[*seed, index] for index in range(count)]
         shares = np.array_split(np.arange(count), min(max(workers, 1), count))
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
-        self._groups: list[Any] = [
-            (_Worker if workers else _InProcess)(spec, seeds[share], render)
+        self._groups: list[_Worker | _InProcess] = [
+            _Worker(spec, self._seeds[share], bool(cluster), render)
+            if workers
+            else _InProcess(spec, self._seeds[share], render)
             for share in self._shares
         ]
-        self._histories: list[State] = [{"number": 0, "mark": {}, "actions": []} for _ in seeds]
+        self._histories: list[State] = [
+            {"number": 0, "mark": {}, "actions": []} for _ in range(count)
+        ]
         self._latest: TimeStep | None = None
         self.renders: list[list[np.ndarray]] = []  # with `render`: the last step's colour screens
         self._has_wrappers, self._answering = not catalog.is_plain_atari(spec), False
@@ -119,7 +144,10 @@ class VectorEnv:
         self._scatter("actions", self._actions)
 
     def collect(self) -> TimeStep:
-        replies = self._gather()
+        try:
+            replies = self._gather()
+        except NodeLostError as loss:
+            replies = self._step_elsewhere(loss)
         numbers = np.concatenate([reply["numbers"] for reply in replies]).T
         frames = np.concatenate([reply["frames"] for reply in replies])
         first, terminal, over = numbers[1:4] > 0
@@ -133,6 +161,22 @@ class VectorEnv:
             elif action >= 0:
                 history["actions"].append(action)
         return step
+
+    def _step_elsewhere(self, loss: NodeLostError) -> list[State]:
+        """Make a cluster's environments anew, replay their episodes, and take the step again."""
+        states = self.get_state()
+        for _ in range(_MOST_REPLACEMENTS):
+            log.warning("Warning: %s The episodes are replayed on the nodes that are left.", loss)
+            self._groups[0].close()
+            self._groups = [_Worker(self._spec, self._seeds, on_cluster=True)]
+            try:
+                if self.set_state(states):
+                    raise RunError(f"{loss} Its episodes did not replay to where they were.")
+                self._scatter("actions", self._actions)
+                return self._gather()
+            except NodeLostError as again:
+                loss = again
+        raise loss
 
     def statistics(self) -> str:
         """What the first environment's wrappers know. After a fault, as of its episode's start."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from agent.core import delimited
 from agent.core.errors import UserError
-from agent.exchange import csv_columns
+from agent.envs.actions import MOST_ACTIONS
+from agent.exchange import csv_columns, observed
 from agent.exchange.experience import Experience, Header, check_size, fits_float32, pieces
 
 
@@ -49,20 +50,22 @@ class _Step(NamedTuple):
     first: bool
 
 
+def spaces(path: Path) -> observed.Spaces:
+    """As many numbers as the header names, and the actions up to the largest in the file."""
+    samples, largest = [], 0
+    for step in _Steps(path, None):
+        samples = [np.array(step.observation)]
+        largest = max(largest, step.action)
+    return observed.spaces_like(str(path), samples, largest)
+
+
 class CsvSource:
     """The steps of a CSV file, for a run with this `header`."""
 
     def __init__(self, path: Path, header: Header) -> None:
         require_vectors(header)
-        check_size(path, delimited.LARGEST_FILE)
         self.name, self.gaps, self.left_out = str(path), 0, 0
-        self._header, self._reader = header, delimited.Reader(path)
-        with self._naming_the_line():
-            self._reader.read_head(csv_columns.is_header)
-            names, size = self._reader.header, header.blank.size
-            self._columns = (
-                csv_columns.from_header(names, size) if names else csv_columns.by_position(size)
-            )
+        self._header, self._steps = header, _Steps(path, header)
 
     def close(self) -> None:
         """The file is open only while its rows are read."""
@@ -72,7 +75,7 @@ class CsvSource:
         chunk = []
         last: list[float] | None = None
         score = 0.0
-        for step in [] if validation else self._steps():
+        for step in [] if validation else self._steps:
             if step.first or step.observation != last:
                 score = 0.0
                 chunk.append((step.observation, 0.0, 0.0, score, 0, True, False, 0))
@@ -85,15 +88,44 @@ class CsvSource:
                 chunk = []
         yield np.array(chunk, self._header.record)
 
+
+class _Steps:
+    """A file's lines as steps. With no `header` of a run, the file's own header must say it all."""
+
+    def __init__(self, path: Path, header: Header | None) -> None:
+        check_size(path, delimited.LARGEST_FILE)
+        self._path, self._reader = path, delimited.Reader(path)
+        self._env = header.env if header else "the first line"
+        self._actions = len(header.actions) if header else MOST_ACTIONS
+        size = header.blank.size if header else None
+        with self._naming_the_line():
+            self._reader.read_head(csv_columns.is_header)
+            if self._reader.header:
+                self._columns = csv_columns.from_header(self._reader.header, size)
+            elif size:
+                self._columns = csv_columns.by_position(size)
+            else:
+                self._columns = csv_columns.by_position(self._size_by_position())
+
+    def _size_by_position(self) -> int:
+        """That of `export`, which writes no header."""
+        width = len(next(self._reader.rows(), ()))
+        if width < csv_columns.by_position(1).width or width % 2 == 0:
+            raise ValueError(
+                "with no env, a first line must name the columns, as in "
+                "x,y,action,reward,terminated,next_x,next_y"
+            )
+        return (width - 3) // 2
+
     @contextmanager
     def _naming_the_line(self) -> Iterator[None]:
         try:
             yield
         except ValueError as problem:
-            place = f"{self.name}, line {self._reader.line}"
+            place = f"{self._path}, line {self._reader.line}"
             raise UserError(f"{place}: {problem}. Nothing was loaded.") from None
 
-    def _steps(self) -> Iterator[_Step]:
+    def __iter__(self) -> Iterator[_Step]:
         with self._naming_the_line():
             yield from map(self._step, self._reader.rows())
 
@@ -103,13 +135,13 @@ class CsvSource:
             cells = cells + [""] * (columns.width - len(cells))  # the last may be empty notes
         if len(cells) != columns.width:
             raise ValueError(
-                f"found {len(cells)} fields, but {self._header.env} needs {columns.width}: "
+                f"found {len(cells)} fields, but {self._env} needs {columns.width}: "
                 f"{size} values, action, reward, terminated, {size} values"
             )
         observation = self._floats(cells, columns.observation)
         action, reward = self._floats(cells, [columns.action, columns.reward])
-        if action not in range(actions := len(self._header.actions)):
-            raise ValueError(f"action {cells[columns.action]} is not from 0 to {actions - 1}")
+        if action not in range(self._actions):
+            raise ValueError(f"action {cells[columns.action]} is not from 0 to {self._actions - 1}")
         ended = self._flag(cells, columns.terminated, "terminated")
         truncated = self._flag(cells, columns.truncated, "truncated")
         return _Step(

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from agent.config.schema import NO_ENV
 from agent.core import privacy
 from agent.core.errors import DamagedError, UserError
 from agent.core.machine import format_bytes
@@ -56,6 +57,9 @@ class Header:
         return min(max(_CHUNK_BYTES // self.blank.nbytes, 16), 4096)
 
     def require_same(self, theirs: "Header", name: str) -> None:
+        if NO_ENV in (self.env, theirs.env):  # which knows no names and no rules
+            actions = self.actions if len(self.actions) == len(theirs.actions) else theirs.actions
+            theirs = replace(theirs, env=self.env, actions=actions, rules={})
         for what, there, here in (
             ("game", self.env if names.same_game(theirs.env, self.env) else theirs.env, self.env),
             ("frame size", theirs.blank.shape, self.blank.shape),

@@ -106,22 +106,23 @@ def load_whole(source: Source, header: Header, with_room: Callable[[int], Replay
 def load(
     source: Source,
     header: Header,
-    validation: Replay,
-    with_room: Callable[[int], Replay],
+    make_memory: Callable[[int], Replay],
+    make_pool: Callable[[int], Replay],
     most: int | None,
-) -> Replay:
-    """A new run's memory, made for the source's training rows or for the newest `most` of them.
+    most_held_out: int | None,
+) -> tuple[Replay, Replay]:
+    """A new run's training memory and validation pool, each made for the source's rows.
 
-    The source's other rows go into `validation`. Nothing is added unless all that is read is valid.
+    With `most` or `most_held_out`, only so many of the newest are kept.
     """
     with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as other_file:
         spool = _Spool(file, header, source.rows(False, most or ALL_ROWS))
         total = spool.length + source.left_out
-        held_out = _Spool(other_file, header, source.rows(True, _room(validation)))
+        held_out = _Spool(other_file, header, source.rows(True, most_held_out or ALL_ROWS))
         if not spool.transitions:
             raise UserError(f"{source.name} holds no transitions to learn from.")
-        _fill(spool, memory := with_room(spool.length))
-        _fill(held_out, validation)
+        _fill(spool, memory := make_memory(spool.length))
+        _fill(held_out, validation := make_pool(most_held_out or held_out.length))
     if total > _room(memory):
         log.warning(
             f"{source.name} has {total:,} rows, and memory.capacity={memory.capacity:,}: "
@@ -131,4 +132,4 @@ def load(
         f"Loaded {len(memory):,} transitions and {len(validation):,} for validation from "
         f"{source.name}, with {source.gaps} {'gap' if source.gaps == 1 else 'gaps'}."
     )
-    return memory
+    return memory, validation

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from agent.config.schema import NO_ENV
 from agent.core import files, plugins
 from agent.core.errors import UserError, describe
 from agent.envs import actions, catalog, masks, names
@@ -88,6 +89,16 @@ class Dataset:
         if self.header:
             self.header.check(text)
 
+    def spaces(self) -> observed.Spaces:
+        dataset = self._dataset
+        episode = next(iter(dataset.iterate_episodes()), None)
+        if episode is None:
+            raise UserError(f"{self.name} holds no transitions to learn from.")
+        steps = range(min(len(episode), observed.SAMPLES) + 1)
+        samples = [_entry(episode.observations, at) for at in steps]
+        info = _entry(episode.infos or {}, 0)
+        return observed.Spaces(dataset.observation_space, dataset.action_space, samples, info)
+
     def close(self) -> None:
         """Minari opens its file for each episode."""
 
@@ -98,9 +109,10 @@ class DatasetSource(Dataset):
         self._wanted, self._info, self._spec = wanted, info, spec
         if self.header:
             wanted.require_same(self.header, text)
-        else:
+            return
+        if info.name != NO_ENV:
             self._require_same_game()
-            self._require_no_loss()
+        self._require_no_loss()
 
     def _require_same_game(self) -> None:
         theirs, ours = self._dataset.env_spec, self._spec

@@ -137,6 +137,26 @@ def steps(path: Path, memory: Replay) -> Iterator[dict[str, Any]]:
         raise ValueError(f"{path}, step {number}: {reason}. Nothing was loaded") from None
 
 
+def observation_leaves(path: Path) -> list[tuple[list[str | int], np.ndarray]]:
+    """The path and the zeros of each array in a table's observations. CSV knows only sizes."""
+    if _is_csv(path):
+        (reader := delimited.Reader(path, _LONGEST_HEADER)).read_head(_is_header)
+        sizes = Counter(re.sub(r"\[\d+\]$", "", name) for name in reader.header)
+        cells = {n: np.zeros(() if n in reader.header else size) for n, size in sizes.items()}
+    else:
+        with closing(sqlite_file.connect(path)) as connection:
+            cursor = connection.execute("SELECT * FROM steps")
+            names, first = [column[0] for column in cursor.description], cursor.fetchone() or ()
+        cells = {
+            name: np.asarray(_from_cell(cell)) for name, cell in zip(names, first, strict=False)
+        }
+    return [
+        ([int(key) if key.isdigit() else key for key in name.split(".")[1:]], np.zeros(cell.shape))
+        for name, cell in cells.items()
+        if _OBS.fullmatch(name)
+    ]
+
+
 def is_table(path: Path) -> bool:
     """Whether `write_table` made it, as far as its start shows."""
     try:

@@ -128,6 +128,19 @@ class QNetwork(nn.Module):
         recalled, last = self.core(hidden, None if carry is None else carry[None])
         return hidden + recalled, last[0]
 
+    def along_episode(
+        self, stacks: Tensor, carry: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """For consecutive stacks of one episode: the last hidden layer, the Q-values, the carry."""
+        if self.core is not None:
+            recalled, carry = self.unroll(stacks[None], carry)
+            return recalled[0], self.in_rewards(self.read(recalled[0])), carry
+        features = self._features(stacks)
+        q = self.in_rewards(self.head(features))
+        if self.embed is not None:
+            return self.hidden(self.embed(features)[0]).mean(1), q, None
+        return self.hidden(features), q, None
+
     def read(self, recalled: Tensor) -> Prediction:
         return Prediction(chain.run(self._top()[-1:], recalled), None)
 

@@ -21,7 +21,7 @@ import psutil
 from agent import config
 from agent.checkpoint import folder, snapshots
 from agent.core import files, machine
-from agent.training.planning import Plan
+from agent.planning.plan import Plan
 from agent.training.signals import StopSignals
 
 _STOP_FILE = "AGENT_SWEEP_STOP"  # an environment variable

@@ -25,9 +25,9 @@ from agent.config.fields import GROUPED_DIGITS, split_list, unquote
 from agent.core import files, machine, plugins
 from agent.core.errors import UserError
 from agent.exchange.mirror import Mirror
+from agent.planning.start import make_plan
 from agent.study import runs, screening
 from agent.study.job import Job, Sweep, run_job
-from agent.training.plan import make_plan
 from agent.training.signals import StopSignals
 
 log = logging.getLogger(__name__)

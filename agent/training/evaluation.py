@@ -82,6 +82,7 @@ class Evaluation:
     episodes: int
     seed: Sequence[int]
     workers: int = 0
+    cluster: str | None = None
     keep_steps_of: int = 0  # the first so many episodes
     viewer: Callable[[FrameInfo], bool] | None = None  # returns False to quit
     interrupted: Callable[[], bool] = bool
@@ -100,7 +101,9 @@ class Evaluation:
         with (
             nullcontext() if self.viewer else waiting("Evaluating", how_far),
             evaluating(self.network),
-            VectorEnv(spec, count, self.seed, self.workers, bool(self.viewer)) as envs,
+            VectorEnv(
+                spec, count, self.seed, self.workers, bool(self.viewer), self.cluster
+            ) as envs,
             watchdog.watching(envs, spec.name, lambda: self.interrupted() or self.overdue()),
         ):
             self._play(envs, episodes)

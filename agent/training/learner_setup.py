@@ -14,7 +14,7 @@ from agent.networks.compiled import chain
 from agent.networks.layers import evaluating
 from agent.networks.motion import Motion
 from agent.networks.q_network import QNetwork
-from agent.training.planning import Plan
+from agent.planning.plan import Plan
 
 _TRIAL_BATCH = 4
 _MOST_TORCH_THREADS = 16  # a batch of 32 has no work for more

@@ -12,7 +12,7 @@ from agent.core.errors import RunError
 from agent.core.state import State
 from agent.envs.spec import EnvInfo
 from agent.exchange.experience import Experience
-from agent.training.planning import Plan
+from agent.planning.plan import Plan
 from agent.training.trainer import Trainer
 
 _FIRST_AGE = 512

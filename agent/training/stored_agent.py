@@ -10,6 +10,7 @@ from statistics import fmean
 from agent import config
 from agent.checkpoint import interface, sharing, snapshots, trust
 from agent.config.keys import Values
+from agent.config.schema import NO_ENV
 from agent.core import files, machine
 from agent.core.errors import UserError
 from agent.core.waiting import waiting
@@ -55,9 +56,11 @@ def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snaps
     """The snapshot that a command names, once its code is allowed and its environment fits."""
     snapshot = snapshots.find(asked.checkpoint, "checkpoint")
     sharing.supply(snapshot, config.values(asked), (*sharing.ENVIRONMENT, *sharing.NETWORK))
+    if not snapshot.settings.has_env:
+        snapshot.settings = interface.with_env(snapshot, config.values(asked))
     settings, info = snapshot.settings, snapshot.info
     env = catalog.canonical_name(asked.env) if asked.env else None
-    if env and not names.same_game(env, info.name):
+    if env and info.name != NO_ENV and not names.same_game(env, info.name):
         raise UserError(f"{snapshot.folder} is for another game: {info.name}, not {env}.")
     if asked.wrappers and asked.wrappers != settings.wrappers:
         raise UserError(f"{snapshot.folder} has other wrappers: [{','.join(settings.wrappers)}].")

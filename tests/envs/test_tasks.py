@@ -17,7 +17,7 @@ from agent.envs.emulator import Emulator, TimeStep
 from agent.envs.gym import GymEnv
 from agent.envs.spec import EnvSpec
 from agent.memory import Replay
-from agent.training.plan import make_plan
+from agent.planning.start import make_plan
 from helpers import ATARI, CARTPOLE, KEYS, assert_same_run, lines, snapshots
 
 BRIEF = ("cores=1", "envs=8", "warmup=200", "batch_size=32", "ema=0.05", "gamma=0", "n_step=1")

@@ -20,6 +20,22 @@ def test_a_video_shows_the_game_and_leaves_the_scores_alone(cli, pong_run, name,
     assert (frames[0] != frames[-1]).any()
 
 
+def test_saliency_shows_in_a_video_and_leaves_the_scores_alone(cli, refused, pong_run):
+    words, pictures = (f"checkpoint={pong_run}", "episodes=1"), []
+    for saliency in (True, False):
+        outcome = cli("eval", *words, f"saliency={saliency}", "video=v.gif", "video_seconds=1")
+        with av.open("v.gif") as video:
+            pictures.append([*video.decode()][-1].to_ndarray(format="rgb24").astype(int))
+        assert outcome.out["scores"] == cli("eval", *words).out["scores"]
+    assert np.abs(pictures[0] - pictures[1])[:, :300].max() > 50
+    assert "video=" in refused("eval", *words, "saliency=true")
+
+
+def test_weights_alone_have_nothing_to_plot(cli, refused, cartpole_run):
+    cli("export", f"checkpoint={cartpole_run}", "to=agent.zip")
+    assert "nothing to plot" in refused("inspect", "checkpoint=agent.zip", "plot=plot.png")
+
+
 def test_a_gymnasium_task_is_recorded_game_by_game(cli, cartpole_run):
     words = (f"checkpoint={cartpole_run}", "episodes=7", "epsilon=0.9")
     scores = cli("eval", *words, "video=game.mp4").out["scores"]

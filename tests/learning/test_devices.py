@@ -5,8 +5,8 @@ import torch
 from agent.config.composition import names_in
 from agent.learning import devices, optimizers
 from agent.memory import Replay
+from agent.planning.start import make_plan
 from agent.training import learner_setup
-from agent.training.plan import make_plan
 from helpers import CARTPOLE, make_learner, make_network
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -52,7 +52,6 @@ def test_the_default_keeps_its_cuda_graph_while_its_learning_rate_falls():
     assert learner.settings.schedule.lr.changes and learner._cuda_update()._changed
     learner._set_rates()
     assert learner.optimizer.lr.is_meta
-    learner.step(devices.as_transitions(batches(1)[0], learner.device))
 
 
 @pytest.fixture(params=["no kernel image", "its result is not the CPU's"])

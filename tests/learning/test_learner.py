@@ -77,7 +77,11 @@ def descend(settings, steps, lr=0.1):
 @pytest.fixture(params=["as on a CPU", "as on a GPU"])
 def either_rmsprop(request, monkeypatch):
     if request.param == "as on a GPU":
-        monkeypatch.setattr(RMSProp, "_apply_on_cpu", RMSProp._apply)
+
+        def apply(self, _):
+            self._apply([each.grad for each in self.parameters])
+
+        monkeypatch.setattr(RMSProp, "_apply_on_cpu", apply)
 
 
 def test_rmsprop_adds_eps_inside_the_root(either_rmsprop):

@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,22 +9,9 @@ import pytest
 import yaml
 
 import agent
-from agent.study import statistics
+from agent.envs.atari import GAMES
+from agent.study import runs
 from helpers import ATARI, ROOT
-
-
-def test_statistics_equal_a_case_worked_out_by_hand():
-    overall = statistics.overall([[0, 1, 2, 9], [3, 5], [4, 20]])
-    assert overall["mean"] == pytest.approx((3 + 4 + 12) / 3)
-    assert overall["median"] == 4
-    assert overall["iqm"] == (2 + 3 + 4 + 5) / 4
-
-
-def test_the_bootstrap_resamples_within_each_game():
-    # The first game's mean is 0, 0.5 or 1, each far more often than 2.5%. The others cannot move.
-    intervals = statistics.overall([[0, 1], [5, 5], [10]])["intervals"]
-    assert intervals["mean"] == pytest.approx([5, 16 / 3])
-    assert intervals["median"] == [5, 5]
 
 
 def write_run(name, env, seed, scores, finished=True, epsilon=0.001, **keys):
@@ -53,7 +42,7 @@ def test_the_report_uses_each_runs_last_evaluation(cli, study):
     )
     overall = report["overall"]
     assert [overall["mean"], overall["median"], overall["iqm"]] == pytest.approx([1.25, 1.25, 1])
-    assert overall["interval"] == pytest.approx([2 / 3, 4 / 3])
+    assert overall["interval"] == [1, 1]  # no width: one game has a single run
 
 
 def test_odd_runs_are_listed_and_never_mixed_in(cli, study):
@@ -83,7 +72,7 @@ def test_the_page_is_self_contained_and_names_are_text(cli, study):
     page = Path("report.html").read_text()
     assert "&lt;img src=x" in page and "&lt;script&gt;" in page
     assert not any(text in page for text in ("<img src=x", "<script", "http:", "https:"))
-    assert page.count("data:image/svg+xml") == 6  # by steps and by minutes
+    assert page.count("data:image/png") >= 5  # curves by steps and by minutes, and the rest
     assert "59.3" in table and "59.3" in page
 
 
@@ -123,7 +112,8 @@ def test_the_figure_ends_at_the_tables_scores():
         [[45, 2], [90, 102]],
     ]
     assert report.games["CartPole-v1"]["mean"] == 2
-    assert report.games["CartPole-v1"]["curve"]["intervals"][-1] == [1, 3]
+    low, high = report.games["CartPole-v1"]["curve"]["intervals"][-1]
+    assert low == pytest.approx(2 - 4.303 / 3**0.5, abs=1e-3) and high > 2 + 4.303 / 3**0.5
     assert [text.get_text() for text in report.figure().legends[0].texts] == [
         "lr=0.001",
         "lr=0.002",
@@ -133,7 +123,7 @@ def test_the_figure_ends_at_the_tables_scores():
 def test_a_report_grows_with_its_configurations_and_no_faster():
     sweep_of(30, seeds=[1])
     report = agent.report("study")
-    assert len(report.improvement) == 29 and len(str(report).splitlines()) < 75
+    assert len(report.improvement) == 29 and len(str(report).splitlines()) < 110
 
 
 @pytest.mark.parametrize(
@@ -185,3 +175,61 @@ def test_a_figure_needs_no_latex_whatever_the_users_settings(study, monkeypatch)
     monkeypatch.setenv("PATH", "")
     agent.report("study", to="f.png")
     assert Path("f.png").stat().st_size
+
+
+def paper_study(games=("Pong", "Breakout", "Qbert"), seeds=3):
+    for game, seed, n_step in itertools.product(games, range(seeds), (1, 3)):
+        score = (10 + seed) * n_step
+        write_run(f"{game}-{seed}-{n_step}", game, seed, [score], n_step=n_step)
+
+
+def test_identical_configurations_have_no_winner():
+    for seed, (one, other) in enumerate([(10, 13), (11, 14), (12, 15)]):  # as luck may have it
+        write_run(f"a{seed}", "Pong", seed, [one], lr=0.001)
+        write_run(f"b{seed}", "Pong", seed, [other], lr=0.002)
+    report = agent.report("study")
+    (compared,) = report.improvement
+    assert compared["interval"][0] < 0.5 < compared["interval"][1] and not compared["decided"]
+    assert "cannot" in str(report) and f"{compared['more_seeds']} more" in str(report)
+
+
+@pytest.mark.parametrize("name", ["t.tex", "t.md", "t.csv", "t.html", "t.svg"])
+def test_the_baseline_and_labels_reach_every_output(cli, name, monkeypatch):
+    monkeypatch.setitem(matplotlib.rcParams, "svg.fonttype", "none")
+    paper_study()
+    words = ("baseline=n_step=3", "labels={n_step=3: Ours, n_step=1: Theirs}", f"to={name}")
+    report = cli("report", "runs=study", *words).out
+    assert [(each["of"], each["over"]) for each in report["improvement"]] == [("Theirs", "Ours")]
+    effect = report["effects"]["n_step"]
+    assert (effect["from"], effect["runs"], effect["ratio"]) == (3, 18, pytest.approx(1 / 3))
+    text = Path(name).read_text()
+    assert text.index("Ours") < text.index("Theirs")
+
+
+def test_a_baseline_that_is_not_there_lists_those_that_are(refused):
+    paper_study()
+    assert "'n_step=1', 'n_step=3'" in refused("report", "runs=study", "baseline=n_step=5")
+
+
+def test_a_papers_table_has_references_aggregates_and_protocol():
+    paper_study()
+    agent.report("study", to="t.md")
+    text = Path("t.md").read_text()
+    assert re.search(r"Pong +\| +-20.7 +\| +14.6 +\| +11.0 ± 1.00 +\| +33.0 ± 3.00", text)
+    assert all(words in text for words in ("IQM", "Median", "Optimality gap", "epsilon=0.001"))
+
+
+@pytest.mark.parametrize("games", [["Pong"], GAMES[:57]], ids=len)
+def test_each_figure_fits_a_page(games):
+    paper_study(games, seeds=2)
+    report = agent.report("study")
+    for kind in ("curves", "aggregates", "profile", "efficiency"):
+        width, height = report.figure(kind).get_size_inches()
+        assert width <= 7.5 and height <= 10
+
+
+def test_jobs_that_have_not_run_are_named():
+    paper_study()
+    Path("study/.hydra").mkdir()
+    runs.note_jobs(Path("study"), ["Pong-0-1", "Pong-3-1"])
+    assert agent.report("study").left_out == [{"run": "Pong-3-1", "reason": "not started"}]

@@ -5,9 +5,9 @@ import pytest
 
 from agent.core import waiting
 from agent.memory import Replay
+from agent.planning.start import make_plan
 from agent.training.diagnosis import Diagnosis
 from agent.training.evaluation import Episode
-from agent.training.plan import make_plan
 from helpers import CARTPOLE, wait_until
 
 

@@ -77,15 +77,18 @@ def test_a_runs_config_repeats_it_when_latest_has_moved_on(cli):
     assert weights(again) == weights(second)
 
 
-@pytest.mark.parametrize(("device", "threads"), [("cuda", 4), ("cpu", 1)])
-def test_threads_are_inherited_only_on_the_same_device(pong_run, device, threads):
+@pytest.mark.parametrize(("device", "threads"), [("cuda", 12), ("cpu", 1)])
+def test_the_threads_of_a_papers_trunk_are_inherited_only_on_the_same_device(
+    pong_run, device, threads
+):
     import torch
 
+    from agent.planning.start import make_plan
     from agent.training import learner_setup
-    from agent.training.plan import make_plan
 
     plan = make_plan({"resume": str(pong_run)})
     plan.resume.manifest["launch"]["device"] = device
+    plan.settings.network.trunk = "nature"
     assert learner_setup.choose_threads(plan, 16, torch.device("cpu")) == threads
     assert yaml.safe_load((pong_run / "config.yaml").read_text())["threads"] is None
 

@@ -78,13 +78,19 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, case):
 
 
 DEFAULT = ("warmup=1500", "eval.every=0", "epsilon.steps=200", "memory.capacity=3000")
-DEFAULT += ("memory.frames=compressed", "target_every=8", "envs=8", "device=cpu")
+DEFAULT += (
+    "memory.frames=compressed",
+    "target_every=8",
+    "envs=8",
+    "device=cpu",
+    "game.max_steps=60",
+)
 
 
 @pytest.mark.parametrize(
     ("words", "view"),
     [
-        (("env=Qbert",), "follows the player"),
+        (("env=Qbert", "game.max_steps=220"), "follows the player"),
         (("env=Breakout", "warmup=500", "learner=resets:Resetting", "learner_kwargs.every=9"), ""),
         (("env=Pong", "warmup=200", "recipe=recurrent", "batch_size=64", "network.hidden=32"), ""),
     ],

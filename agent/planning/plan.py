@@ -1,4 +1,4 @@
-"""What planning a new run and planning a resume share."""
+"""A run's plan, and the checks that a new run and a resume share."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,12 +14,21 @@ from agent.config.yaml_files import read_yaml
 from agent.core import files
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs import catalog, names
+from agent.envs import catalog, cluster, names
 from agent.envs.spec import EnvInfo
 from agent.envs.view.data import View
 
 # Where a run's config.yaml says where that run was. Its repeat is another run.
-_WHEREABOUTS = ("run", "resume", "json", "watch", "config_dir", "memory.sqlite", "callbacks")
+_WHEREABOUTS = (
+    "run",
+    "resume",
+    "json",
+    "watch",
+    "config_dir",
+    "memory.sqlite",
+    "callbacks",
+    "cluster",
+)
 
 
 class Asked(NamedTuple):
@@ -54,6 +63,8 @@ class Plan:
             raise UserError(
                 f"game.view={self.settings.game.view} needs one RGB screen. Use resized."
             )
+        if self.settings.cluster:
+            cluster.require_reachable()
         build.choose_store(self.settings, self.info)
         earlier = self.resume.manifest["chosen"] if self.resume else []
         self.chosen = sorted({*earlier, *layers.chosen})
@@ -86,7 +97,7 @@ def recipe_layer(overrides: Values) -> tuple[str | None, Layer]:
     return values.pop("recipe", None), Layer(str(path), values)
 
 
-def named(source: Snapshot, chosen: Layers) -> Values:
+def code_named(source: Snapshot, chosen: Layers) -> Values:
     """The code that the user names for this start."""
     values = {key: chosen.get(key) for key in chosen.chosen}
     if "env" in values:

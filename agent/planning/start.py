@@ -1,4 +1,4 @@
-"""From the keys given to `train` to a checked plan. Nothing is written here."""
+"""Whether the keys ask for a new run or for a resume, and its plan. Nothing is written here."""
 
 import os
 
@@ -10,9 +10,9 @@ from agent.config.layers import Layer
 from agent.config.overrides import GROUPS
 from agent.core import files
 from agent.core.errors import UserError
-from agent.training.new_run import plan_new_run
-from agent.training.planning import Asked, Plan, recipe_layer, typed
-from agent.training.resume import plan_resume
+from agent.planning.new_run import plan_new_run
+from agent.planning.plan import Asked, Plan, recipe_layer, typed
+from agent.planning.resume import plan_resume
 
 
 def make_plan(keys: Values) -> Plan:

@@ -1,14 +1,15 @@
 """The plan of a new run."""
 
 from agent import config
-from agent.checkpoint import build, folder, interface, sharing, snapshots, sources, trust
+from agent.checkpoint import build, folder, interface, logs, sharing, snapshots, sources, trust
 from agent.config import Role, composition
 from agent.config.keys import Values
 from agent.config.layers import Layer, Layers
+from agent.config.schema import NO_ENV
+from agent.core.errors import UserError
 from agent.envs import catalog, names
 from agent.envs.spec import EnvInfo
-from agent.training import planning
-from agent.training.planning import Asked, Plan
+from agent.planning.plan import Asked, Plan, code_named, refuse_changes, schedule_implied
 
 _TAUGHT_EPSILON = 0.05
 _CONSOLES = 4  # each needs a process
@@ -24,10 +25,17 @@ def plan_new_run(asked: Asked) -> Plan:
         sharing.supply(init, chosen.values, (*sharing.ENVIRONMENT, *sharing.NETWORK))
         inherited = config.with_role(init.values, Role.INHERITED)
         keys = (*trust.NETWORK, *trust.ENVIRONMENT)
-        trust.require_named(init.folder, init.settings, keys, planning.named(init, chosen))
+        trust.require_named(init.folder, init.settings, keys, code_named(init, chosen))
     # The environment decides the default recipe, so it is looked at first.
-    first = _environment([Layer("init", inherited), *asked.layers])
-    info = build.probe(first)
+    from_data = Layer("", {"env": NO_ENV} if chosen.get("memory.load") else {})
+    first = _environment([from_data, Layer("init", inherited), *asked.layers])
+    played: Values = {}
+    if first.has_env:
+        info = build.probe(first)
+    elif first.memory.load:
+        info, played = logs.describe(first)
+    else:
+        raise UserError("Give env=, the game to play, or memory.load=, the data to learn from.")
     recipe = asked.base or inherited.get("recipe") or composition.DEFAULT_RECIPES[info.kind]
     origins = {key: sources.origin(key, chosen.get(key)) for key in sources.KEYS if chosen.get(key)}
     computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
@@ -40,6 +48,7 @@ def plan_new_run(asked: Asked) -> Plan:
             shipped,
             Layer("the environment", _for_environment(info, recipe, first, chosen)),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
+            Layer("memory.load", played),
             *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
             Layer("init", inherited),
             *asked.layers,
@@ -48,8 +57,11 @@ def plan_new_run(asked: Asked) -> Plan:
     )
     settings = layers.settings()
     if init:
-        planning.refuse_changes(init, config.values(settings), Role.SHAPE)
-    info = interface.fitted(init, settings) if init else build.probe(settings)
+        refuse_changes(init, config.values(settings), Role.SHAPE)
+    if settings.has_env:
+        info = interface.fitted(init, settings) if init else build.probe(settings)
+    elif init:
+        info = interface.alike(init, settings, info)
     plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
     plan.if_following = {
         key: value
@@ -59,6 +71,8 @@ def plan_new_run(asked: Asked) -> Plan:
     views = (info.layout.view, *(origin.view for origin in origins.values()))
     if (view := next(filter(None, views), None)) and settings.game.view != "resized":
         plan.take_view(view)
+    if not (settings.has_env or view or settings.game.view == "resized"):
+        raise UserError(f"game.view={settings.game.view} is fitted by playing, so it needs env=.")
     if init and not names.same_game(init.info.name, info.name):
         plan.warnings.append(f"these weights were trained on another game, {init.info.name}.")
     return plan.checked(layers)
@@ -81,7 +95,7 @@ def _environment(layers: list[Layer]) -> config.Train:
 
 def _implied(chosen: Layers, from_weights: bool) -> Values:
     """What the user's choices mean for keys that they left to the recipe."""
-    implied = planning.schedule_implied(chosen)
+    implied = schedule_implied(chosen)
     if chosen.get("updates") or chosen.get("minutes"):
         implied["steps"] = None
     if chosen.get("demonstrations"):  # it starts out as their teacher, not at random
@@ -97,7 +111,7 @@ def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: La
         values |= composition.OUTSIDE_ATARI
         skip = asked.game.skip if "game.skip" in chosen.chosen else 1
         is_plain = chosen.get("game.max_steps") and "${" not in str(chosen.get("game.max_steps"))
-        wanted = (asked.game.max_steps or 0) * skip * bool(is_plain)
+        wanted = (asked.game.max_steps or 0) * skip if is_plain else 0
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
     elif not info.takes_view:

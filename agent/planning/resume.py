@@ -13,14 +13,14 @@ from agent.core.errors import UserError
 from agent.core.state import State
 from agent.envs import names
 from agent.exchange import database
-from agent.training import planning
-from agent.training.planning import Asked, Plan
+from agent.planning.plan import Asked, Plan, code_named, refuse_changes, schedule_implied, typed
 
 _NOT_INHERITED: Values = {
     "minutes": None,
     "json": False,
     "run": None,
     "cores": None,
+    "cluster": None,
     "watch": False,
     "callbacks": [],
 }
@@ -35,7 +35,7 @@ def plan_resume(text: str, asked: Asked) -> Plan:
     if not home and target and folder.holds_run(target):
         raise UserError(f"{target} already holds a run. Choose another run= folder.")
     chosen, warnings = Layers(asked.layers), list[str]()
-    trust.require_named(source.folder, source.settings, trust.ALL, planning.named(source, chosen))
+    trust.require_named(source.folder, source.settings, trust.ALL, code_named(source, chosen))
     edits = {
         name: value for name, value in _edits(source, home).items() if name not in chosen.values
     }
@@ -59,10 +59,10 @@ def plan_resume(text: str, asked: Asked) -> Plan:
     )
     settings = layers.settings()
     try:
-        planning.refuse_changes(source, edits, Role.FIXED)
+        refuse_changes(source, edits, Role.FIXED)
     except UserError as error:
         raise UserError(f"{folder.CONFIG} was edited. {error}") from None
-    planning.refuse_changes(source, config.values(settings), Role.FIXED)
+    refuse_changes(source, config.values(settings), Role.FIXED)
     _check_limits(source, settings, layers)
     warnings += [f"{n}={v} is taken from the edited {folder.CONFIG}." for n, v in edits.items()]
     info, overrides = interface.fitted(source, settings), source.overrides | asked.overrides
@@ -86,7 +86,7 @@ def _implied(source: Snapshot, chosen: Layers) -> Values:
     limit_ahead = source.overrides.get("steps") and (source.settings.steps or 0) > source.step
     lifted: Values = {"steps": None} if chosen.get("minutes") and not limit_ahead else {}
     return lifted | (
-        {} if source.settings.schedule.lr.end is not None else planning.schedule_implied(chosen)
+        {} if source.settings.schedule.lr.end is not None else schedule_implied(chosen)
     )
 
 
@@ -114,9 +114,9 @@ def _history(source: Snapshot, settings: config.Train) -> list[State]:
     changed = {
         key: value for key, value in before.items() if now.get(key) != value and key != "env"
     }
-    return source.manifest["history"] + [{"until": source.step, "had": changed}] * bool(
-        changed and source.step
-    )
+    if not (changed and source.step):
+        return source.manifest["history"]
+    return [*source.manifest["history"], {"until": source.step, "had": changed}]
 
 
 def _from_last_start(home: Path) -> Values:
@@ -134,10 +134,10 @@ def _edits(source: Snapshot, home: Path | None) -> Values:
         return {}
     written = snapshots.read_record(home).get("config") or source.values
     try:
-        now = planning.typed(folder.read_config(home))
+        now = typed(folder.read_config(home))
     except UserError as error:
         raise UserError(f"{home / folder.CONFIG}: {error} Mend the file, or delete it.") from None
-    elsewhere = ("run", "resume", "json", "cores", "callbacks")  # only a command says these
+    elsewhere = ("run", "resume", "json", "cores", "cluster", "callbacks")  # a command's alone
     return {n: value for n, value in now.items() if written.get(n) != value and n not in elsewhere}
 
 

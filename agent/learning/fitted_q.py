@@ -1,0 +1,149 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue 2019): an agent's return, from others' play alone.
+
+The agent's own Q-values are no estimate: they are shaped, clipped and conservative. So new ones
+are fitted to the true rewards, by least squares on its last hidden layer and a random one. The
+episodes must be ones that it never learned from, or its lucky guesses would count as skill.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from agent.exchange.experience import pieces
+from agent.memory import Replay
+from agent.memory.returns import Returns
+from agent.networks.layers import evaluating
+from agent.networks.q_network import QNetwork
+
+_MOST_STEPS = 100_000  # of held-out play, so that the features fit in RAM
+_AT_ONCE = 256  # stacks in one pass of the network
+_RANDOM_FEATURES, _SAMPLE = 256, 1024  # and the stacks from which they learn their scale
+_RIDGE = 1e-3  # of the features' mean variance. It keeps the fit calm away from the data
+_PRECISION = 1e-3  # the fit stops once the discount has left so little of a reward
+_FEWEST_STEPS, _LEAST_SHARE = 10, 0.02  # in which the data must agree with an action of the agent
+
+
+class Estimate(NamedTuple):
+    agent: float
+    data: float
+    episodes: int
+    unsupported: float  # the share of states in which the agent's action is rare in the data
+
+
+class _Episode(NamedTuple):
+    """`features` and `chosen` have one more row than the others, for the last state."""
+
+    features: np.ndarray
+    chosen: np.ndarray  # by the agent
+    action: np.ndarray  # in the data
+    reward: np.ndarray
+    discount: np.ndarray
+
+
+class _RandomLayer:
+    """Random features of a vector observation. The agent's own may miss what it has not learned."""
+
+    def __init__(self, memory: Replay) -> None:
+        ids = memory.ids()
+        sample = memory.get(ids[:: math.ceil(len(ids) / _SAMPLE)]).obs
+        values = sample.reshape(len(sample), -1)
+        size, random = values.shape[1], np.random.default_rng(0)
+        width = 0 if memory.dtype == np.uint8 else _RANDOM_FEATURES
+        spread = np.where(values.std(0) > 0, values.std(0), 1) * math.sqrt(size)
+        self._weights = random.normal(size=(size, width)) / spread[:, None]
+        self._biases = random.normal(size=width) - values.mean(0) @ self._weights
+
+    def __call__(self, stacks: np.ndarray) -> np.ndarray:
+        sums = stacks.reshape(len(stacks), -1) @ self._weights + self._biases
+        return np.maximum(sums, 0).astype(np.float32)
+
+
+def estimate(network: QNetwork, held_out: Replay, gamma: float) -> Estimate:
+    """The mean discounted return from the starts of the episodes in `held_out`."""
+    usual, held_out.returns = held_out.returns, Returns(gamma, 1)
+    try:
+        with torch.no_grad(), evaluating(network):
+            layer = _RandomLayer(held_out)
+            episodes = [_read(network, layer, held_out, ids) for ids in _episode_ids(held_out)]
+    finally:
+        held_out.returns = usual
+    earned = [each.reward @ np.cumprod([1, *each.discount[:-1]]) for each in episodes]
+    return Estimate(
+        agent=float(_start_values(episodes, gamma).mean()),
+        data=float(np.mean(earned)),
+        episodes=len(episodes),
+        unsupported=_unsupported(episodes),
+    )
+
+
+def _episode_ids(memory: Replay) -> Iterator[np.ndarray]:
+    ids = memory.ids()  # an episode's last row starts no transition, so a gap follows it
+    episodes = np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1)
+    yield from episodes[:: math.ceil(len(ids) / _MOST_STEPS)]
+
+
+def _read(network: QNetwork, layer: _RandomLayer, memory: Replay, ids: np.ndarray) -> _Episode:
+    parts, carry = [], None
+    for piece in pieces(range(len(ids)), _AT_ONCE):
+        batch = memory.get(ids[piece.start : piece.stop])
+        stacks = batch.obs
+        if piece.stop == len(ids):
+            stacks = np.concatenate([stacks, batch.next_obs[-1:]])
+        given = torch.from_numpy(stacks).to(network.device)
+        features, q, carry = network.along_episode(given, carry)
+        if (allowed := network.allowed(given)) is not None:
+            q = q.masked_fill(~allowed, -math.inf)
+        both = np.hstack([features.numpy(force=True), layer(stacks)])
+        parts.append(
+            (both, q.argmax(1).numpy(force=True), batch.action, batch.reward, batch.discount)
+        )
+    return _Episode(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class _Regression:
+    """Ridge regression from the states in which one action was taken, to any targets."""
+
+    def __init__(self, features: np.ndarray) -> None:
+        self._mean = features.mean(0)
+        self._centred = features - self._mean
+        gram = self._centred.T @ self._centred
+        ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-6
+        self._inverse = np.linalg.inv(gram + ridge * np.eye(len(gram)))
+
+    def predict(self, targets: np.ndarray, features: np.ndarray) -> np.ndarray:
+        weights = self._inverse @ (targets @ self._centred)
+        return features @ weights + (targets.mean() - self._mean @ weights)
+
+
+def _start_values(episodes: list[_Episode], gamma: float) -> np.ndarray:
+    features, chosen, action, reward, discount = map(np.concatenate, zip(*episodes, strict=True))
+    ends = np.cumsum([len(each.chosen) for each in episodes])
+    before = np.delete(np.arange(len(chosen)), ends - 1)  # each step's state; the next follows it
+    longest = max(len(each.action) for each in episodes)
+    horizon = 1 / (1 - gamma) if gamma < 1 else longest
+    rounds = math.ceil(horizon * -math.log(_PRECISION)) if gamma < 1 else longest
+    # No policy can earn more or less. An action that the data never took gets the least.
+    lowest, highest = horizon * min(reward.min(), 0), horizon * max(reward.max(), 0)
+    fits = []
+    for each in np.intersect1d(action, chosen):
+        taken, asked = action == each, chosen == each
+        regression = _Regression(features[before[taken]].astype(float))
+        fits.append((regression, taken, asked, features[asked].astype(float)))
+    values = np.where(np.isin(chosen, action), 0.0, lowest)
+    for _ in range(rounds):
+        targets = reward + discount * values[before + 1]
+        for regression, taken, asked, states in fits:
+            values[asked] = regression.predict(targets[taken], states).clip(lowest, highest)
+    return values[[0, *ends[:-1]]]
+
+
+def _unsupported(episodes: list[_Episode]) -> float:
+    chosen = np.concatenate([each.chosen[:-1] for each in episodes])
+    action = np.concatenate([each.action for each in episodes])
+    asked = np.bincount(chosen)
+    agreed = np.bincount(chosen[chosen == action], minlength=len(asked))
+    is_rare = agreed < np.maximum(_FEWEST_STEPS, _LEAST_SHARE * asked)
+    return float(asked[is_rare].sum() / len(chosen))
