@@ -1,38 +1,69 @@
-"""Steps a second, the share of a bare emulator, peak RAM, and where the time goes.
+"""Steps a second, peak RAM, and where each core's time goes.
 
-    bench_train.py --games Pong BattleZone --against ../older-checkout
-    bench_train.py recipe=nature --steps 2000 --cores 1 2
+    bench_train.py --games Pong BattleZone --cores 1 2 --against ../older-checkout
+    bench_train.py recipe=nature --steps 2000
 
-With --against, both checkouts get the grey view, which every release has.
-Rates count the steps after a start in which learning began and exploration faded.
+Each checkout first makes a run in which learning began and exploration faded. Each round resumes a
+copy of it, so all rounds play the same steps.
 """
 
 import argparse
+import json
+import os
+import shutil
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 import benchlib
 
-GREY = ["sticky=0", "game.height=42", "game.width=40", "game.stack=4", "game.max_pool=true"]
-GREY += ["loss.atoms=51", "loss.low=-26", "loss.high=26", "loss.shift=3", "actor=online"]
-OURS = ["game.view=resized", "stalling.cost=0", "soft_clip=false"]  # earlier releases lack these
 BRIEF_START = ["warmup=4000", "epsilon.steps=2000", "eval.every=0", "snapshot.every=0"]
-START_STEPS = 8000
-PARTS = ("emulator", "acting", "update")
+START_STEPS, RECORD_EVERY = 8000, 800
+USERS = ("emulators", "main thread", "other threads")
+UPDATE_TASKS = 3  # the default's two shards and its targets
+Figures = dict[str, float]
 
 
-def measure(keys: list[str], steps: int, checkout: Path | None) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as run:
-        words = [*BRIEF_START, *keys, f"steps={START_STEPS}", f"run={run}"]
-        _, fresh = benchlib.run_agent("train", *words, checkout=checkout)
-        start_up = benchlib.last_line(Path(run))["seconds_in"]["start_up"]
-        words = [*keys, f"resume={run}", f"steps={START_STEPS + steps}"]
-        _, resumed = benchlib.run_agent("train", *words, checkout=checkout)
-        seconds = benchlib.last_line(Path(run))["seconds_in"]
-    shares = {part: 100 * seconds[part] / seconds["loop"] for part in PARTS}
-    peak = max(fresh.peak, resumed.peak)
-    return {"rate": steps / seconds["loop"], "peak": peak, "start_up": start_up, **shares}
+class Clock:
+    """A callback that writes down the processor time of each part, at each progress record."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self._process = Path(folder, "clock.jsonl"), psutil.Process()
+
+    def __call__(self, record: dict[str, object]) -> None:
+        if record["kind"] != "progress":
+            return
+        workers = sum(sum(each.cpu_times()[:2]) for each in self._process.children())
+        main = time.thread_time()
+        row = [record["step"], time.monotonic(), workers, main, time.process_time() - main]
+        with self._path.open("a") as file:
+            print(json.dumps(row), file=file)
+
+
+def measure(start: Path, cores: int, steps: int, checkout: Path | None) -> Figures:
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(shutil.copytree(start, Path(scratch, "run")))
+        keys = [f"resume={run}", f"cores={cores}", f"steps={START_STEPS + steps}"]
+        keys += [f"log_every={RECORD_EVERY}", "callbacks=[bench_train:Clock]"]
+        _, cost = benchlib.run_agent("train", *keys, checkout=checkout)
+        first, *_, last = map(json.loads, (run / "clock.jsonl").read_text().splitlines())
+        seconds_in = benchlib.last_line(run)["seconds_in"]
+    played, wall, *used = (b - a for a, b in zip(first, last, strict=True))
+    shares = {name: seconds / (cores * wall) for name, seconds in zip(USERS, used, strict=True)}
+    stages = {
+        name: seconds_in[name] / seconds_in["loop"] for name in ("acting", "storing", "update")
+    }
+    return {"rate": played / wall, "peak": cost.peak, **shares, **stages}
+
+
+def estimate(one_core: Figures, cores: int) -> float:
+    """Acting and storing are not shared out, and an update has work for only so many threads."""
+    alone = one_core["acting"] + one_core["storing"]
+    shared = max((1 - alone) / cores, one_core["update"] / UPDATE_TASKS)
+    return one_core["rate"] / (alone + shared)
 
 
 def main() -> None:
@@ -40,30 +71,43 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("keys", nargs="*", help="for train")
-    parser.add_argument("--games", nargs="+", default=["Pong", "BattleZone"])
-    parser.add_argument("--cores", nargs="+", type=int, default=[2])
+    parser.add_argument("--games", nargs="+", default=["Pong", "MsPacman", "BattleZone"])
+    parser.add_argument("--cores", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--against", type=Path, help="another checkout, to run in turns")
-    parser.add_argument("--steps", type=int, default=16_000)
+    parser.add_argument("--steps", type=int, default=8000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent.resolve())
     checkouts = {"this": None} | ({"other": options.against} if options.against else {})
-    rounds = {(g, n, c): [] for g in options.games for n in options.cores for c in checkouts}
-    bare: dict[str, list[float]] = {game: [] for game in options.games}
-    for _ in range(options.rounds):  # in turns, so that a busy machine slows all alike
-        for game, rates in bare.items():
-            rates.append(benchlib.bare_rate(game=game))
-        for (game, cores, name), results in rounds.items():
-            keys = [f"env={game}", f"cores={cores}", *options.keys]
-            keys += (GREY + OURS * (name == "this")) * bool(options.against)
-            results.append(measure(keys, options.steps, checkouts[name]))
-    table = []
-    for labels, results in rounds.items():
-        mid = {name: median(each[name] for each in results) for name in results[0]}
-        speed = [f"{mid['rate']:,.0f}", mid["rate"] / median(bare[labels[0]])]
-        costs = [f"{mid['peak'] / 1e6:,.0f}", mid["start_up"]]
-        table.append([*labels, *speed, *costs, *(f"{mid[part]:.0f}%" for part in PARTS)])
-    header = ["game", "cores", "checkout", "steps/s", "x bare", "peak MB", "start-up s", *PARTS]
-    benchlib.print_table(header, table)
+    table, estimates = [], []
+    for game in options.games:
+        rounds: dict[tuple[int, str], list[Figures]] = {
+            (cores, name): [] for cores in options.cores for name in checkouts
+        }
+        with tempfile.TemporaryDirectory() as starts:
+            start_up = {}
+            for name, checkout in checkouts.items():
+                keys = [f"env={game}", *BRIEF_START, *options.keys, f"steps={START_STEPS}"]
+                benchlib.run_agent("train", *keys, f"run={starts}/{name}", checkout=checkout)
+                start_up[name] = benchlib.last_line(Path(starts, name))["seconds_in"]["start_up"]
+            for _ in range(options.rounds):  # in turns, so that a busy machine slows all alike
+                for (cores, name), found in rounds.items():
+                    found.append(measure(Path(starts, name), cores, options.steps, checkouts[name]))
+        bare = benchlib.bare_rate(game=game)
+        for (cores, name), found in rounds.items():
+            mid = {figure: median(each[figure] for each in found) for figure in found[0]}
+            speed = [f"{mid['rate']:,.0f}", mid["rate"] / bare]
+            shares = [mid[user] for user in USERS]
+            shares.append(max(1 - sum(shares), 0))
+            costs = [f"{mid['peak'] / 1e6:,.0f}", start_up[name]]
+            table.append([game, cores, name, *speed, *(f"{each:.0%}" for each in shares), *costs])
+            if (cores, name) == (1, "this"):
+                estimates.append([game, *(f"{estimate(mid, n):,.0f}" for n in (2, 4, 8))])
+    header = ["game", "cores", "checkout", "steps/s", "x bare", *USERS, "idle"]
+    benchlib.print_table([*header, "peak MB", "start-up s"], table)
+    if estimates:
+        print("\nAn ESTIMATE of the steps a second, from the stages' times on one core:")
+        benchlib.print_table(["game", "2 cores", "4 cores", "8 cores"], estimates)
 
 
 if __name__ == "__main__":

@@ -19,10 +19,11 @@ import benchlib
 from agent import config
 from agent.checkpoint import build, snapshots, weights
 from agent.learning import devices
+from agent.learning.objectives import Transitions
 from agent.networks.compiled import chain
 from agent.networks.compiled.convolution import Cells
 from agent.networks.compiled.head import Head
-from agent.parts import Learner
+from agent.parts import Learner, LossOutput
 
 DEEPER = ["conv(channels=48,kernel=6,stride=3)", "conv(channels=64,kernel=3,stride=2)"]
 DEEPER += ["conv(channels=64,kernel=3)"]
@@ -30,6 +31,11 @@ DEEPER += ["conv(channels=64,kernel=3)"]
 
 class Empty(Learner):
     pass
+
+
+class OwnLoss(Learner):
+    def loss(self, batch: Transitions) -> LossOutput:
+        return super().loss(batch)
 
 
 def plain(work: Callable[[], object]) -> Callable[[], None]:
@@ -57,13 +63,14 @@ def cases(snapshot: snapshots.Snapshot) -> dict[str, Callable[[], object]]:
     return {
         "the default": update(),
         "an empty Learner subclass": update(Empty),
+        "one that overrides loss": update(OwnLoss),
         "ema=0": update(ema=0),
         "optimizer.clip=10": update(optimizer={"clip": 10}),
         "loss.double=true": update(loss={"double": True}),
         "its extra pass alone": torch.no_grad()(lambda: network.q_values(batch)),
-        "the default in plain PyTorch": plain(update()),
+        "the default in plain PyTorch": plain(update(OwnLoss)),
         "a deeper and wider trunk": update(network={"trunk_layers": DEEPER}),
-        "that in plain PyTorch": plain(update(network={"trunk_layers": DEEPER})),
+        "that in plain PyTorch": plain(update(OwnLoss, network={"trunk_layers": DEEPER})),
         "a product of 2 GFLOP": lambda: square @ square,
     }
 
@@ -73,16 +80,16 @@ def fastest_ms(work: Callable[..., object], *arguments: object) -> float:
 
 
 def by_layer(snapshot: snapshots.Snapshot, peak: float) -> list[list[object]]:
-    """Each large layer's passes, in dense arithmetic. Passing over zeros can beat the peak."""
-    network, count = weights.load_network(snapshot, "cpu"), snapshot.settings.batch_size
+    """Each large layer's passes over one shard. Passing over zeros can beat the peak."""
+    network, count = weights.load_network(snapshot, "cpu"), chain.SHARD
     stacks = snapshot.experience().training.sample(count).obs
-    given = [stacks.reshape(count, *network.trunk[0].shape), np.zeros(count, np.int64)]
+    given = (stacks, np.zeros(count, np.int64))
     table: list[list[object]] = []
     for layer in [*network.trunk, *network._top()]:
-        own = [each.numpy(force=True) for each in layer.weights()]
+        own = [each.numpy(force=True) for each in (*layer.weights(), *layer.constants())]
         out, kept = layer.run(given, own)
         places = out.starts.size if isinstance(out, Cells) else count
-        if gflop := 2e-9 * places * sum(each.size for each in own if each.ndim > 1):
+        if gflop := 2e-9 * places * sum(each.numel() for each in layer.weights() if each.ndim > 1):
             grad = (out.values if isinstance(out, Cells) else out).copy()
             if isinstance(layer, Head):  # the loss gives one action a gradient
                 grad[:, 1:] = 0

@@ -1,6 +1,7 @@
 """Kill a run at random moments, resume it each time, and compare it with an unbroken run.
 
 Snapshots come so often that many kills fall into a save or a pruning. Others fall into start-up.
+Each start gets one core or two, at random.
 """
 
 import argparse
@@ -15,8 +16,8 @@ from pathlib import Path
 import benchlib
 from agent.checkpoint import metrics, snapshots
 
-KEYS = ["env=Breakout", "sticky=0.25", "envs=2", "warmup=200", "memory.capacity=2000", "cores=1"]
-KEYS += ["network.hidden=32", "update_every=4", "batch_size=8", "eval.every=0"]
+KEYS = ["env=Breakout", "sticky=0.25", "envs=2", "warmup=200", "memory.capacity=2000"]
+KEYS += ["network.hidden=32", "update_every=4", "eval.every=0"]
 START_UP_SHARE = 0.3
 
 
@@ -52,11 +53,12 @@ def main() -> None:
         killed, unbroken = Path(scratch, "killed"), Path(scratch, "unbroken")
         moments, start_up = Counter[str](), 0.0
         for _ in range(options.kills):
+            start = [*keys, f"cores={chance.choice([1, 2])}"]
             if start_up and chance.random() < START_UP_SHARE:
-                kill_once(killed, keys, chance.uniform(0, start_up), wait_for_a_save=False)
+                kill_once(killed, start, chance.uniform(0, start_up), wait_for_a_save=False)
                 moments["in start-up"] += 1
             else:
-                start_up = kill_once(killed, keys, chance.uniform(0, 0.2), wait_for_a_save=True)
+                start_up = kill_once(killed, start, chance.uniform(0, 0.2), wait_for_a_save=True)
                 moments[
                     "in a save or pruning" if any(killed.glob(".*.partial")) else "in play"
                 ] += 1

@@ -47,9 +47,10 @@ def env_spec(settings: config.Train, info: EnvInfo | None, frozen: bool = True) 
 
 def usual_limit(settings: config.Train, info: EnvInfo) -> int:
     """The agent steps that an episode may take, unless the user sets fewer."""
-    frames = [_ALE_FRAMES] * (info.kind in ("atari", "console"))
-    own = [info.limit * (settings.game.skip if info.kind == "atari" else 1)] if info.limit else []
-    return math.ceil(min(frames + own) / settings.game.skip) if frames + own else LONGEST_EPISODE
+    limits = [_ALE_FRAMES] if info.kind in ("atari", "console") else []  # in frames
+    if info.limit:
+        limits.append(info.limit * settings.game.skip if info.kind == "atari" else info.limit)
+    return math.ceil(min(limits) / settings.game.skip) if limits else LONGEST_EPISODE
 
 
 def probe(settings: config.Train) -> EnvInfo:
@@ -66,7 +67,8 @@ def blank_frame(settings: config.Train, info: EnvInfo) -> np.ndarray:
 
 def header(settings: config.Train, info: EnvInfo) -> Header:
     values, view = config.values(settings), info.layout.view
-    rules = {key: values[key] for key in (*_RULES, *_ATARI_RULES * (info.kind == "atari"))}
+    keys = (*_RULES, *_ATARI_RULES) if info.kind == "atari" else _RULES
+    rules = {key: values[key] for key in keys}
     rules |= {key: value for key, value in values.items() if key.startswith("env_kwargs.")}
     return Header(
         info.name, info.actions, blank_frame(settings, info), rules, asdict(view) if view else None
@@ -92,16 +94,19 @@ def choose_store(settings: config.Train, info: EnvInfo, capacity: int = 0) -> tu
         store = "raw" if easily or info.kind == "vector" else "compressed"
     need, free = (machine.format_bytes(size) for size in (capacity * per_row[store], room))
     if capacity * per_row[store] > room:
-        other = " or set memory.frames=compressed" * (per_row["compressed"] < per_row[store])
         cost = f"about {need} of RAM with {store} frames, and {free} is free"
-        most = f"{room // per_row[store]:,} or less{other}"
+        most = f"{room // per_row[store]:,} or less"
+        if per_row["compressed"] < per_row[store]:
+            most += " or set memory.frames=compressed"
         if capacity > settings.memory.capacity:
             raise UserError(
                 f"The {capacity:,} steps of memory.load need {cost}. "
                 f"To learn from the newest alone, set memory.capacity to {most}."
             )
         raise UserError(f"memory.capacity={capacity:,} needs {cost}. Lower it to {most}.")
-    held = f"{capacity:,} steps" + f" as {store} frames" * (info.kind != "vector")
+    held = f"{capacity:,} steps"
+    if info.kind != "vector":
+        held += f" as {store} frames"
     return store, f"The memory holds {held}, in about {need} of {free} free RAM."
 
 

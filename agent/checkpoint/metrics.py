@@ -25,7 +25,7 @@ def read(run: Path, warn: bool = True) -> Iterator[Record]:
             elif line.strip() and line.endswith(b"\n"):  # the last may still be on its way
                 foreign.append(number)
     if foreign and warn:
-        more = f", as are {len(foreign) - 1} more" * (len(foreign) > 1)
+        more = f", as are {len(foreign) - 1} more" if len(foreign) > 1 else ""
         log.warning(
             "Warning: %s, line %d, is no record and is skipped%s.", run / LINES, foreign[0], more
         )

@@ -96,17 +96,10 @@ def _check(path: Path, snapshot: Snapshot, example: Tensor) -> None:
         carries.append(actor.used_carry[0])
     stacks = np.array([observations[at - steps : at] for at in range(steps, len(ours) + 1)])
     expected = np.array(ours[steps - 1 :])
+    names = [each.name for each in session.get_inputs()]  # `state` is there only if it is used
+    inputs = dict(zip(names, (stacks, np.array(carries[steps - 1 :])), strict=False))
     try:
-        found = session.run(
-            None,
-            dict(
-                zip(
-                    (each.name for each in session.get_inputs()),
-                    (stacks, np.array(carries[steps - 1 :])),
-                    strict=False,
-                )
-            ),
-        )[0]
+        found = session.run(None, inputs)[0]
     except Exception as error:
         raise UserError(f"This network does not run as ONNX. {describe(error)}") from None
     allowed = 0.03 * max(np.abs(expected).max(), float(network.reward_scale))  # pixels round apart

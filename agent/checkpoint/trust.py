@@ -59,7 +59,8 @@ def require_named(place: Path, settings: config.Train, keys: Iterable[str], name
     missing = [key for key in keys if not all(allowed(key, n) for n in code_in(settings, key))]
     if missing:
         needed = ", ".join(name for key in missing for name in code_in(settings, key))
-        needed += f" with {settings.env_kwargs}" * bool("env" in missing and settings.env_kwargs)
+        if "env" in missing and settings.env_kwargs:
+            needed += f" with {settings.env_kwargs}"
         raise UserError(
             f"{place} needs the code {needed}, and a stored run never imports code by itself. "
             f"If you trust that code, add {' '.join(map(shell.quote, words(settings, missing)))}"

@@ -30,6 +30,7 @@ def run(argv: list[str]) -> Result:
             f"Human-normalised: {result.human_normalized:.0%} (random play 0%, a human 100%)"
         )
     lines += [f"Left unfinished at {score:g}" for score in result.unfinished]
-    lines += [f"Wrote {result.video}"] * bool(result.video)
+    if result.video:
+        lines.append(f"Wrote {result.video}")
     fields = {name: value for name, value in vars(result).items() if name != "video"}
     return Result(fields, "\n".join(lines), asked.as_json, signals.exit_status)

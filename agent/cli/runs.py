@@ -22,7 +22,8 @@ def run(argv: list[str]) -> Result:
     rows = [["run", "game", "recipe", "steps", "best score", "size", "status"]]
     for each in runs:
         best = "-" if each["best"] is None else f"{each['best']:,.1f}"
-        best += f" ({each['cut_short']} at a limit)" * bool(each["cut_short"])
+        if each["cut_short"]:
+            best += f" ({each['cut_short']} at a limit)"
         names = [each["run"], each["env"] or "?", each["recipe"] or "?"]
         rows.append(
             [*names, f"{each['step']:,}", best, format_bytes(each["bytes"]), each["status"]]

@@ -52,8 +52,10 @@ def split_list(text: str) -> list[str]:
             quote = "" if letter == quote else quote
         elif letter in "'\"" and (depth or not parts[-1].strip()):
             quote = letter
-        else:
-            depth += (letter in "([{") - (letter in ")]}")
+        elif letter in "([{":
+            depth += 1
+        elif letter in ")]}":
+            depth -= 1
         if letter == "," and not depth and not quote:
             parts.append("")
         else:

@@ -56,12 +56,12 @@ def _shown(value: Any) -> str:
 def _default(command: type[Command], name: str, key: Key) -> str:
     """For `train`: on Atari, and then for a task of numbers if that differs."""
     if key.field.is_required() or key.is_open:
-        return "required" * key.field.is_required()
+        return "required" if key.field.is_required() else ""
     if command is not Train:
         return f"default {_shown(key.field.default)}"
     recipes = shipped_recipe("quick", "atari"), shipped_recipe("vector", "vector") | OUTSIDE_ATARI
     pixels, numbers = (_shown(each.get(name, key.field.default)) for each in recipes)
-    return f"default {pixels}" + f"; for numbers, {numbers}" * (numbers != pixels)
+    return f"default {pixels}" if numbers == pixels else f"default {pixels}; for numbers, {numbers}"
 
 
 def as_text(command: type[Command]) -> str:
@@ -69,7 +69,7 @@ def as_text(command: type[Command]) -> str:
         notes = [
             _default(command, name, key),
             _bounds(key),
-            "fixed on resume" * (key.role >= Role.FIXED),
+            "fixed on resume" if key.role >= Role.FIXED else "",
         ]
         note = "; ".join(filter(None, notes)).replace("≥", ">=").replace("≤", "<=")
         text = _meaning(key).replace("`", "") + (f" [{note}]" if note else "")
@@ -87,6 +87,6 @@ def as_text(command: type[Command]) -> str:
 def as_markdown(command: type[Command]) -> str:
     rows = ["| key | values | meaning |", "|---|---|---|"]
     for name, key in keys(command).items():
-        mark = " †" * (key.role >= Role.FIXED)
+        mark = " †" if key.role >= Role.FIXED else ""
         rows.append(f"| `{name}`{mark} | {_bounds(key)} | {_meaning(key)} |")
     return "\n".join(rows)

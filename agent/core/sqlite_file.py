@@ -13,7 +13,8 @@ def connect(path: Path) -> sqlite3.Connection:
         uri = uri.replace("file:", "file://", 1)
     # A database left in WAL mode needs new files beside it, unless it is known not to change.
     frozen = not (os.access(path.parent, os.W_OK) or path.with_name(f"{path.name}-wal").exists())
-    connection = sqlite3.connect(f"{uri}?mode=ro{'&immutable=1' * frozen}", uri=True)
+    options = "mode=ro&immutable=1" if frozen else "mode=ro"
+    connection = sqlite3.connect(f"{uri}?{options}", uri=True)
     connection.execute("PRAGMA trusted_schema = OFF")
     connection.execute("BEGIN")  # one view, even of a database that a run is writing
     return connection

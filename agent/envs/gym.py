@@ -74,6 +74,7 @@ class GymEnv:
             each for each in making.layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit)
         ]
         fps = metadata.get("render_fps") or metadata.get("video.frames_per_second") or _USUAL_FPS
+        draws = "rgb_array" in (metadata.get("render_modes") or ())
         return EnvInfo(
             self._spec.name,
             kind,
@@ -81,7 +82,7 @@ class GymEnv:
             layout,
             self._choices,
             limit=min((each._max_episode_steps for each in timers), default=None),
-            screen_rate=max(round(fps), 1) * ("rgb_array" in (metadata.get("render_modes") or ())),
+            screen_rate=max(round(fps), 1) if draws else 0,
             solo=self._is_console,
         )
 

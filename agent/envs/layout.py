@@ -24,6 +24,10 @@ def shrink(grey: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
+
+
 @dataclass(frozen=True)
 class Part:
     kind: Literal["screen", "board", "numbers", "one_hot"]
@@ -59,15 +63,15 @@ class Part:
 
     def summary(self) -> str:
         sides = "x".join(map(str, self.sides))
-        planes = "grey" if self.grey else f"{self.planes} plane{'s' * (self.planes > 1)}"
+        planes = "grey" if self.grey else _counted(self.planes, "plane")
         if self.kind == "screen":
             text = f"a {sides} screen ({planes}, from {self.range[0]:g} to {self.range[1]:g})"
         elif self.kind == "board":
-            text = f"a {sides} board ({planes}{' of codes' * bool(self.range)})"
+            text = f"a {sides} board ({planes}{' of codes' if self.range else ''})"
         elif self.kind == "one_hot":
             text = f"{' and '.join(f'one of {count}' for count in self.counts)}"
         else:
-            text = f"{self.size} number{'s' * (self.size > 1)}"
+            text = _counted(self.size, "number")
         return f"{self.name} as {text}" if self.path else text
 
     def pick(self, observation: Any) -> np.ndarray:
@@ -149,9 +153,11 @@ class Layout:
     def summary(self, height: int, width: int) -> str:
         if self.view:
             return f"The agent sees {self.view.summary()}."
-        seen = [part.summary() for part in self.parts] + ["an action mask"] * bool(self.mask)
+        seen = [part.summary() for part in self.parts]
+        if self.mask:
+            seen.append("an action mask")
         left_out = f"Left out: {', '.join(self.left_out) or 'nothing'}."
-        resized = f" Screens are resized to {height}x{width}." * bool(self.screens)
+        resized = f" Screens are resized to {height}x{width}." if self.screens else ""
         return f"The agent sees {', '.join(seen)}.{resized} {left_out}"
 
     def blank_frame(self, height: int, width: int) -> np.ndarray:

@@ -56,10 +56,12 @@ def describe(
         raise UserError(f"observation.skip: the observation has no entry {min(unused)}.")
     if not parts:
         raise UserError(f"Nothing is left to see without {', '.join(left_out)}. {_SUPPORTED}")
-    left_out += ["colour (observation.colour)"] * any(part.grey for part in parts)
-    left_out += ["the action mask (observation.masks)"] * bool(mask_source and not wishes.masks)
+    if any(part.grey for part in parts):
+        left_out.append("colour (observation.colour)")
     if mask_source and wishes.masks:
         return Layout(parts, actions, left_out, mask_source)
+    if mask_source:
+        left_out.append("the action mask (observation.masks)")
     return Layout(parts, 0, left_out)
 
 
@@ -140,12 +142,9 @@ def _codes(declared: tuple[float, float], seen: tuple[float, float]) -> list[flo
 def _levels(declared: tuple[float, float], values: np.ndarray, is_whole: bool) -> list[float]:
     """Black and white, if a byte holds each value whole. Floats must be known for bytes."""
     if is_whole:
-        is_bytes = values.dtype == np.uint8 and declared[1] > 255
-        return (
-            [0.0, 255.0]
-            if is_bytes
-            else list(declared) * (_MOST_CODES < declared[1] - declared[0] <= 255)
-        )
+        if values.dtype == np.uint8 and declared[1] > 255:
+            return [0.0, 255.0]
+        return list(declared) if _MOST_CODES < declared[1] - declared[0] <= 255 else []
     low, high = (0.0, 1.0) if declared == (0, 255) and values.max() <= 1 else declared
     if 0 < high - low < math.inf:
         levels = (values.astype(float) - low) * (255 / (high - low))

@@ -69,7 +69,8 @@ class _Recorder(Grey):
 def _on_atari(emulator: Emulator, game: AtariGame, spec: EnvSpec, script: np.ndarray) -> Screens:
     game.screens = seen = _Recorder(game, spec, len(script))
     emulator.step(RESTART)
-    for seen.step, action in enumerate(script.tolist()):
+    for step, action in enumerate(script.tolist()):
+        seen.step = step
         emulator.step(action)
     return seen.earlier, seen.last, seen.palette.colours
 

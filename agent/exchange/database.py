@@ -174,7 +174,8 @@ class DatabaseSource(Database):
         ):
             same_emulator = last_id is not None and emulator == last_emulator
             broken = not same_emulator or row_id - 1 != last_id
-            self.gaps += same_emulator and broken
+            if same_emulator and broken:
+                self.gaps += 1
             last_id, last_emulator = row_id, emulator
             try:
                 chunk.append(self._checked(broken, *values))

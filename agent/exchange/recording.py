@@ -67,7 +67,8 @@ class Recording:
     def add(self, action: int | None, step: TimeStep, raw: State) -> None:
         """With no action, this is where the person took the controls."""
         first = action is None
-        self._episode += first
+        if first:
+            self._episode += 1
         frame = self._layout.to_frame(
             persistence.restore(None, raw["observation"]), FRAME_SIDE, FRAME_SIDE, raw.get("mask")
         )
@@ -126,7 +127,8 @@ class RecordingSource(database.Database):
             except zstandard.ZstdError:
                 raise ValueError(f"the observation of id {row_id} is damaged") from None
             broken = row_id - 1 != last_id
-            self.gaps += broken and last_id is not None
+            if broken and last_id is not None:
+                self.gaps += 1
             if last_lives is not None and lives < last_lives:
                 terminal = self._spec.life_loss or raw["ended"]
             last_id, last_lives = row_id, lives

@@ -43,7 +43,15 @@ class UpdateResult(NamedTuple):
 
 
 class Learner:
-    """Every attribute that a subclass adds is saved and resumed: see docs/extending.md."""
+    """Owns the networks and the optimiser, and makes the updates.
+
+    Every attribute that a subclass adds is saved and resumed: see docs/extending.md.
+
+    Args:
+        network: The online network, from which the target and the average are copied.
+        settings: All of the run's keys.
+        device: Where it learns.
+    """
 
     def __init__(self, network: QNetwork, settings: config.Train, device: torch.device) -> None:
         self.settings, self.device = settings, device

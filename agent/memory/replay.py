@@ -30,7 +30,27 @@ _SAMPLERS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, Proportio
 
 
 class Replay:
-    """A ring of rows, one per emulator and `add`. docs/memory.md describes the row model."""
+    """A replay memory that stores each frame once, and gives stacked n-step transitions.
+
+    It is a ring of rows, one for each environment and `add`. docs/memory.md has the row model.
+
+    Args:
+        capacity: The rows that it holds, over all environments.
+        frame_shape: The shape of one observation, or a dict or tuple of shapes.
+        dtype: The type of an observation, or a dict or tuple of types.
+        envs: The environments that add their steps side by side.
+        stack: The frames in each sampled observation.
+        n_step: The most rewards that are summed in one transition.
+        gamma: The discount of that sum.
+        frames: How frames are stored, "raw" or "compressed".
+        clip_rewards: Whether each sampled reward is clipped to ±1.
+        seed: Decides the draws.
+        sampler: `Uniform()`, `Proportional()` or `Rank()`.
+        notes: How many numbers of your own are kept beside each row.
+        action_shape: The shape of an action, or a dict or tuple of shapes.
+        action_dtype: Its type. By default it is a whole number, or float32 if it has a shape.
+        extras: Fields of your own that batches give back, each as (shape, dtype).
+    """
 
     gamma: float = returns.attribute("gamma")
     horizon: int = returns.attribute("horizon")
@@ -190,7 +210,7 @@ class Replay:
             in_place = out is not None and not (self._frame_packing or self._step_packing.size)
             batch = out if out and in_place else self._allocate(batch_size)
             latest = self._ring.newest_offered() if include_latest else -1
-            jitter = self._random.random(batch_size - bool(include_latest))
+            jitter = self._random.random(batch_size - 1 if include_latest else batch_size)
             slots = self._index.draw(jitter, latest, beta, batch.weight)
             batch = self._unpacked(self._gather(slots, batch, self.returns), slots)
             return batch if out is None or in_place else batches.copy_into(out, batch)

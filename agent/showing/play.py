@@ -92,7 +92,7 @@ class Sitting:
         picture.note = state
         if fresh:
             picture.advance(frame)
-        keys = [f"Tab {'take over' if self._by_agent else 'hand over'}"] * has_agent
+        keys = [f"Tab {'take over' if self._by_agent else 'hand over'}"] if has_agent else []
         keys += ["P pause", "R new game", "Q quit"]
         footer = [
             self._controls.legend(),
@@ -109,7 +109,7 @@ class Sitting:
 
     def _scores(self, has_agent: bool) -> str:
         parts = []
-        for player in _PLAYERS[: 1 + has_agent]:
+        for player in _PLAYERS if has_agent else _PLAYERS[:1]:
             whole = [game.score for game in self.games if game.finished and game.player == player]
             mean = f", mean {fmean(whole):,.1f} of {len(whole)} whole" if whole else ""
             parts.append(

@@ -77,9 +77,11 @@ class Diagnosis:
         chance, samples = (published[0], [last]) if published else (fmean(warm_up), [last, warm_up])
         noise = 2 * math.sqrt(sum(variance(each) / len(each) for each in samples if len(each) > 1))
         lead, fast = fmean(last) - chance, self._fast_rate()
-        if lead > noise * bool(fast) or not (
-            fast or lead < -noise or step >= _LONG_TRIAL * self._usual_steps
-        ):
+        if fast:  # a likely cause is known, so the lead must be a clear one
+            is_failing = lead <= noise
+        else:
+            is_failing = lead < -noise or (lead <= 0 and step >= _LONG_TRIAL * self._usual_steps)
+        if not is_failing:
             return None
         cause = fast or f"It may need more steps, or may not see what matters. {TIPS}"
         words = "below" if lead < 0 else "no better than"

@@ -38,6 +38,8 @@ class HookCounters:
 
 @dataclass(kw_only=True)
 class Hooks:
+    """What the trainer calls between its steps. It decides when, and others do the work."""
+
     plan: Plan
     folder: Path
     origin: State  # for manifests: the run's id and how this process was started

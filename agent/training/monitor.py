@@ -32,7 +32,7 @@ class Monitor:
         trainer, memory = self._trainer, self._trainer.memory
         held = np.linspace(memory.ticks.start, memory.ticks.stop, _PRIORITY_SAMPLE, endpoint=False)
         priorities = memory.priorities((held * memory.envs).astype(np.int64))
-        fields = trainer.take_means() | self.held_out()
+        fields = trainer.metrics.take() | self.held_out()
         if len(priorities := priorities[~np.isnan(priorities)]):
             fields |= {"priority_mean": priorities.mean(), "priority_max": priorities.max()}
         lr = trainer.learner.lr_schedule(trainer.learner.lr)

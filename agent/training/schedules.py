@@ -3,6 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from agent import config
+from agent.learning.learner import Learner
+from agent.memory import Replay
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -23,3 +27,21 @@ class Schedule:
         elif self.shape == "geometric" and self.start:
             return self.end * math.pow(self.start / self.end, left)
         return self.end + (self.start - self.end) * left
+
+
+def anneal(
+    settings: config.Train, learner: Learner, memory: Replay, step: int, budget_spent: float
+) -> None:
+    """Set the learning rate, gamma and n. A schedule with no `steps` follows `budget_spent`."""
+
+    def now(start: float, plan: config.Anneal, share: float = 1) -> float:
+        if not plan.changes:
+            return start
+        end = share * start if plan.end is None else plan.end
+        schedule = Schedule(start, end, plan.steps or 1, plan.shape)
+        return schedule(step if plan.steps else budget_spent)
+
+    plans = settings.schedule
+    learner.lr_schedule = lambda lr: now(lr, plans.lr, plans.lr.share)
+    memory.gamma = now(settings.gamma, plans.gamma)
+    memory.horizon = round(now(settings.n_step, plans.n_step))

@@ -23,10 +23,10 @@ class Standstill:
         moment = screen, action
         repeats = len(self._recent) == PERIOD and self._recent[0] == moment
         self._recent.append(moment)
-        self._repeats = (self._repeats + 1) * repeats
+        self._repeats = self._repeats + 1 if repeats else 0
         if self._repeats == _PROOF:
             self._proven.update(self._recent)
-        self._known = (self._known + 1) * (moment in self._proven)
+        self._known = self._known + 1 if moment in self._proven else 0
         return self._known >= PERIOD // 4
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Protocol
@@ -19,7 +19,8 @@ from agent.learning.actor import Actor, stateless
 from agent.learning.learner import Learner
 from agent.learning.policy import Explorer
 from agent.memory import Replay
-from agent.training.schedules import Schedule
+from agent.training.running_means import RunningMeans
+from agent.training.schedules import Schedule, anneal
 
 _POLICY_STREAM = 2
 _ENOUGH_EVENTS = 5
@@ -47,10 +48,11 @@ class Counters:
 
 
 class Trainer:
+    """Plays, stores and learns in turn. With no `envs`, each step is one update and no play."""
+
     def __init__(
         self, settings: config.Train, envs: VectorEnv | None, memory: Replay, learner: Learner
     ) -> None:
-        """With no `envs` there is no play, and each step is one update."""
         self.settings, self.envs, self.memory, self.learner = settings, envs, memory, learner
         self.counters = Counters()
         self.recent_scores: deque[float] = deque(maxlen=20)
@@ -65,13 +67,13 @@ class Trainer:
         self._beta = Schedule(**settings.beta.model_dump())
         self._actions: np.ndarray | None = None  # of a step that has begun, and may yet fail
         self.script = np.zeros(0, int)  # the first environment's next actions, from the survey
-        self._sums: dict[str, list[float]] = {}  # of each metric, with their count
+        self.metrics = RunningMeans()
 
     def run(self, hooks: Hooks) -> None:
         envs, memory, counters = self.envs, self.memory, self.counters
         while hooks.before_step():
             if self.rehearsing:
-                self._anneal(0)
+                anneal(self.settings, self.learner, memory, self.steps_learning, 0)
                 self._update()
                 hooks.after_step([])
                 continue
@@ -83,7 +85,7 @@ class Trainer:
                 self._earn_updates()
             if envs:
                 envs.send(self._actions)  # the workers step while this process learns
-            self._anneal(hooks.budget_spent())
+            anneal(self.settings, self.learner, memory, self.steps_learning, hooks.budget_spent())
             while counters.updates_owed >= 1 - 1e-9 and len(memory):
                 self._update()
                 counters.updates_owed -= 1
@@ -112,7 +114,7 @@ class Trainer:
 
     def _update(self) -> None:
         with self.timing("update"):
-            self._add_up(self.learner.learn(self.memory, self.beta))
+            self.metrics.add(self.learner.learn(self.memory, self.beta))
 
     def _choose_actions(self) -> np.ndarray:
         count, network = self.settings.envs, self.learner.online
@@ -185,30 +187,6 @@ class Trainer:
     def beta(self) -> float:
         return self._beta(self.steps_learning)
 
-    def _anneal(self, budget_spent: float) -> None:
-        settings, plans, step = self.settings, self.settings.schedule, self.steps_learning
-
-        def now(start: float, plan: config.Anneal, share: float = 1) -> float:
-            if not plan.changes:
-                return start
-            end = share * start if plan.end is None else plan.end
-            schedule = Schedule(start, end, plan.steps or 1, plan.shape)
-            return schedule(step if plan.steps else budget_spent)
-
-        self.learner.lr_schedule = lambda lr: now(lr, plans.lr, plans.lr.share)
-        self.memory.gamma = now(settings.gamma, plans.gamma)
-        self.memory.horizon = round(now(settings.n_step, plans.n_step))
-
-    def _add_up(self, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            total, count = self._sums.get(name, (0.0, 0))
-            self._sums[name] = [total + float(value), count + 1]
-
-    def take_means(self) -> dict[str, float]:
-        """The learner's metrics since the last call."""
-        sums, self._sums = self._sums, {}
-        return {name: total / count for name, (total, count) in sums.items()}
-
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
         start = time.perf_counter()
@@ -218,7 +196,7 @@ class Trainer:
     def get_state(self) -> State:
         return {
             "counters": asdict(self.counters),
-            "sums": self._sums,
+            "sums": self.metrics.sums,
             "recent_scores": list(self.recent_scores),
             "random": self._explorer.random.bit_generator.state,
             "held": np.stack([self._explorer.held, self._explorer.left]),
@@ -231,14 +209,12 @@ class Trainer:
 
     def set_state(self, state: State) -> int:
         """Returns how many environments could not be put back into their episode."""
-        self.counters, self._sums = Counters(**state["counters"]), state["sums"]
+        self.counters, self.metrics = Counters(**state["counters"]), RunningMeans(state["sums"])
         self.recent_scores.extend(state["recent_scores"])
         self._explorer.random.bit_generator.state = state["random"]
         self._explorer.held, self._explorer.left = state["held"]
-        self._actions, (self._actor.carry, self._actor.used_carry) = (
-            state["actions"],
-            state["carry"],
-        )
+        self._actions = state["actions"]
+        self._actor.carry, self._actor.used_carry = state["carry"]
         self.script = state["script"]
         self.learner.set_state(state["learner"])
         return self.envs.set_state(state["emulators"]) if self.envs else 0

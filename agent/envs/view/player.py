@@ -7,10 +7,18 @@ from agent.envs.view.data import BAND, KEYS, Locator, pack
 from agent.envs.view.lens import locate
 
 _REACH = 14  # pixels that a thing may move in a step
-_LEAST_SIGHTINGS = 100
+_LEAST_SIGHTINGS = 100  # steps. With fewer, agreement with the actions may be luck
 _MOST_EVIDENCE = 63
-STEADY = 0.6  # of the time
-_JUMP, _FASTEST = 32, 14  # pixels
+STEADY = 0.6  # the share of the time for which a pixel must keep its colour to be scenery
+_JUMP = 32  # pixels in a step, past which another thing was found and nothing has moved
+_FASTEST = 14  # pixels in a step, past which a view would shake
+_BAND_PRIOR, _SCREEN_PRIOR = 30, 200  # made-up sightings with no agreement, which damp rare ones
+_LEAST_AGREEMENT = 1 / 4  # of the best colour's. One with less is no part of the player
+_FAINT = 5  # times less evidence than usual, at which the player counts as not shown
+_SEEN_ONE_IN = 5  # steps, at least. Else the view would mostly be guessing
+_SCENE_STEERED, _PLAYER_STEERED = 0.1, 0.03  # the least share of moves that actions must explain
+_MOST_JUMPS = 0.05  # of the steps. A life's end makes a few
+_LEAST_ALONE = 1 / 3  # the player's share of all the evidence. With less, it has look-alikes
 _SCENE = 25  # pixels that an action moves, as a deviation. A paddle has about 10
 _LEAST_RANGE = 3  # as a deviation. A sprite that only changes its shape has up to 1
 
@@ -82,19 +90,20 @@ def _agreement(
     for _ in range(2):  # from the whole screen, and then from the bands that agreed
         expected = _explained(np.sign(np.einsum("sba,b->sa", ways, trust)), actions)
         agreed = np.einsum("sba,sa->b", ways, expected)
-        trust = np.maximum(agreed / (sightings + 30), 0)
+        trust = np.maximum(agreed / (sightings + _BAND_PRIOR), 0)
         trust /= trust.max() + 1e-9
     # A band in which the colour was seldom seen leans on the others, unless it is scenery there:
     # a score in the player's colour stands still in random play, and moves once the agent scores.
-    overall = max(agreed @ trust / (sightings @ trust + 200), 0)
-    return np.maximum(agreed + 30 * overall * (1 - scenery), 0) / (sightings + 30)
+    overall = max(agreed @ trust / (sightings @ trust + _SCREEN_PRIOR), 0)
+    return np.maximum(agreed + _BAND_PRIOR * overall * (1 - scenery), 0) / (sightings + _BAND_PRIOR)
 
 
 def scene_turns(flow: np.ndarray, actions: np.ndarray) -> bool:
     """Whether the actions move the scene sideways, as when the screen looks from the player."""
     moves = flow.sum((0, 2)).astype(float)
     return bool(
-        _steered(moves, actions)[1] > 0.1 and _explained(moves, actions)[:, 1].std() > _SCENE
+        _steered(moves, actions)[1] > _SCENE_STEERED
+        and _explained(moves, actions)[:, 1].std() > _SCENE
     )
 
 
@@ -113,21 +122,23 @@ def find_player(
     for key in np.flatnonzero(shown.any(2).sum(1) > _LEAST_SIGHTINGS):
         agreement[:, key] = _agreement(shown[key], flow[key], actions, scenery[:, key])
     shares = agreement / max(agreement.max(), 1e-9)
-    evidence = np.rint(_MOST_EVIDENCE * np.where(shares > 1 / 4, shares, 0) ** 2).astype(np.uint8)
+    shares[shares <= _LEAST_AGREEMENT] = 0
+    evidence = np.rint(_MOST_EVIDENCE * shares**2).astype(np.uint8)
     # Where the player often stands, it may have been taken for background.
     background[(steadiness < STEADY) & (evidence[bands, background] > 0)] = KEYS - 1
 
     found = np.array([locate(screen, background, evidence) for screen in screens])
     places, peaks, totals = found[:, :2], found[:, 2], found[:, 3]
-    least = int(np.median(peaks[peaks > 0]) / 5) if peaks.any() else 0
+    least = int(np.median(peaks[peaks > 0]) / _FAINT) if peaks.any() else 0
     seen = peaks > least
-    if (both := seen[1:] & seen[:-1]).sum() < max(_LEAST_SIGHTINGS, len(screens) / 5):
+    if (both := seen[1:] & seen[:-1]).sum() < max(_LEAST_SIGHTINGS, len(screens) / _SEEN_ONE_IN):
         return None
     moves = np.diff(places, axis=0)[both]
     steered = _steered(moves, actions[1:][both])
     jumps, alone = (abs(moves).max(1) > _JUMP).mean(), np.median(peaks[seen] / totals[seen])
     follows = places[seen].std(0) > _LEAST_RANGE
-    if not (steered.max() > 0.03 and jumps < 0.05 and alone > 1 / 3 and follows.any()):
+    is_one_thing = jumps < _MOST_JUMPS and alone > _LEAST_ALONE
+    if not (steered.max() > _PLAYER_STEERED and is_one_thing and follows.any()):
         return None
     # A paddle crosses the screen in a few steps. With a view that shakes so, Pong stops improving.
     strides = abs(moves[:, follows]).max(1)
