@@ -59,8 +59,14 @@ def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
         "Give env=, the game to play. To learn from memory.load alone, give recipe=offline.": (
             not (settings.has_env or settings.updates)
         ),
-        "watch, wrappers and env_kwargs need an environment. Give env= too.": (
-            not settings.has_env and (settings.watch or settings.wrappers or settings.env_kwargs)
+        "watch, wrappers, env_kwargs and demonstrations need an environment. Give env= too.": (
+            not settings.has_env
+            and (
+                settings.watch
+                or settings.wrappers
+                or settings.env_kwargs
+                or settings.demonstrations
+            )
         ),
         "updates= learns from a loaded memory alone. Give memory.load= too.": (
             settings.updates and not memory.load

@@ -45,7 +45,7 @@ _NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
 _MOTION = Only("with network.trunk=motion", lambda s, _: s.network.trunk == "motion")
 _BINS = Only(
     "with loss.kind=histogram or categorical",
-    lambda s, _: s.loss.kind not in ("scalar", "quantile"),
+    lambda s, _: s.loss.kind in ("histogram", "categorical") or ":" in s.loss.kind,
 )
 _QUANTILES = Only(
     "with loss.kind=quantile", lambda s, _: s.loss.kind == "quantile" or ":" in s.loss.kind

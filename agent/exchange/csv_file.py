@@ -16,6 +16,7 @@ from agent.core.errors import UserError
 from agent.envs.actions import MOST_ACTIONS
 from agent.exchange import csv_columns, observed
 from agent.exchange.experience import Experience, Header, check_size, fits_float32, pieces
+from agent.memory import Replay
 
 
 def require_vectors(header: Header) -> None:
@@ -24,15 +25,15 @@ def require_vectors(header: Header) -> None:
 
 
 def export(experience: Experience, path: Path) -> int:
-    """Write the training pool, one step per line."""
+    """Write one step per line."""
     require_vectors(experience.header)
-    return delimited.write(path, _steps(experience))
+    pools, header = map(experience.pool, experience.exported_pools), experience.header
+    return delimited.write(path, (line for pool in pools for line in _lines(pool, header)))
 
 
-def _steps(experience: Experience) -> Iterator[list[str]]:
-    memory = experience.training
+def _lines(memory: Replay, header: Header) -> Iterator[list[str]]:
     for env in range(memory.envs):
-        for piece in pieces(memory.ticks[1:], experience.header.chunk_rows):
+        for piece in pieces(memory.ticks[1:], header.chunk_rows):
             column = memory.column(env, piece)
             frames = memory.column_frames(env, range(piece.start - 1, piece.stop)).astype(str)
             steps = (column.action, column.reward, column.terminal.astype(int))

@@ -98,6 +98,11 @@ class Experience:
         every = (self.training, self.validation, self.demonstrations)
         return [memory for memory in every if memory is not None]
 
+    @property
+    def exported_pools(self) -> list[bool]:
+        """For formats with no mark for validation. Held-out logs are the user's data too."""
+        return [False, True] if self.header.env == NO_ENV else [False]
+
     def pool(self, validation: bool) -> Replay:
         return self.validation if validation else self.training
 

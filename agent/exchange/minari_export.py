@@ -1,5 +1,6 @@
 """A run's memory as a local Minari dataset, which other libraries can read and play."""
 
+import itertools
 import json
 import warnings
 from collections.abc import Iterator
@@ -93,7 +94,9 @@ def _bare_spec(info: EnvInfo, spec: EnvSpec, keywords: dict[str, Any]) -> regist
 
 def _episodes(experience: Experience) -> Iterator[np.ndarray]:
     pieces: list[np.ndarray] = []
-    for chunk in MemorySource("", experience).rows(False, ALL_ROWS):
+    source = MemorySource("", experience)
+    pools = (source.rows(validation, ALL_ROWS) for validation in experience.exported_pools)
+    for chunk in itertools.chain.from_iterable(pools):
         for piece in np.split(chunk, np.flatnonzero(chunk["first"])):
             if pieces and piece["first"][:1].any():
                 yield np.concatenate(pieces)

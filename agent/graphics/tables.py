@@ -62,7 +62,7 @@ def latex_text(text: str) -> str:
         known = " " <= character <= "~" or ("À" <= character <= "ÿ" and character not in "ÐÞðþ")
         return _LATEX.get(character, character if known else f"(U+{ord(character):04X})")
 
-    return re.sub(r"(^| )-(?=\d)", r"\1$-$", "".join(map(spelt, " ".join(text.split()))))
+    return re.sub(r"(^|[ \[])-(?=\d)", r"\1$-$", "".join(map(spelt, " ".join(text.split()))))
 
 
 def as_latex(rows: Rows, totals: Rows, caption: str, label: str) -> str:

@@ -21,8 +21,10 @@ from agent.networks.q_network import QNetwork
 _MOST_STEPS = 100_000  # of held-out play, so that the features fit in RAM
 _AT_ONCE = 256  # stacks in one pass of the network
 _RANDOM_FEATURES, _SAMPLE = 256, 1024  # and the stacks from which they learn their scale
-_RIDGE = 1e-3  # of the features' mean variance. It keeps the fit calm away from the data
-_PRECISION = 1e-3  # the fit stops once the discount has left so little of a reward
+_RIDGES = 10.0 ** np.arange(-3, 7, 0.5)  # to choose from, in units of a feature's mean variance
+_CAUTION = 1.4  # plain cross-validation overfits small samples (Kim and Gu 2004)
+_PRECISION = 1e-3  # of the values. The fit stops once no more than this is left to change
+_MOST_ROUNDS = 10_000
 _FEWEST_STEPS, _LEAST_SHARE = 10, 0.02  # in which the data must agree with an action of the agent
 
 
@@ -30,6 +32,7 @@ class Estimate(NamedTuple):
     agent: float
     data: float
     episodes: int
+    scraps: float  # the share of episodes that break off after a single step
     unsupported: float  # the share of states in which the agent's action is rare in the data
 
 
@@ -75,6 +78,7 @@ def estimate(network: QNetwork, held_out: Replay, gamma: float) -> Estimate:
         agent=float(_start_values(episodes, gamma).mean()),
         data=float(np.mean(earned)),
         episodes=len(episodes),
+        scraps=float(np.mean([len(e.action) == 1 and e.discount[0] > 0 for e in episodes])),
         unsupported=_unsupported(episodes),
     )
 
@@ -104,17 +108,28 @@ def _read(network: QNetwork, layer: _RandomLayer, memory: Replay, ids: np.ndarra
 
 
 class _Regression:
-    """Ridge regression from the states in which one action was taken, to any targets."""
+    """Ridge regression from the states in which one action was taken, to any targets.
+
+    Generalised cross-validation chooses the ridge, so few or noisy steps give a flat fit.
+    """
 
     def __init__(self, features: np.ndarray) -> None:
         self._mean = features.mean(0)
-        self._centred = features - self._mean
-        gram = self._centred.T @ self._centred
-        ridge = _RIDGE * np.trace(gram) / len(gram) + 1e-6
-        self._inverse = np.linalg.inv(gram + ridge * np.eye(len(gram)))
+        centred = features - self._mean
+        variances, axes = np.linalg.eigh(centred.T @ centred)
+        ridges = _RIDGES * variances.mean() + 1e-9
+        kept = variances > ridges[0] / 100  # along the other axes, no ridge would let it move
+        self._to_basis = axes[:, kept] / np.sqrt(variances[kept])
+        self._basis = centred @ self._to_basis  # whose columns are orthonormal
+        self._shrinkage = variances[kept] / (variances[kept] + ridges[:, None])
+        self._freedom = np.maximum(len(features) - _CAUTION * self._shrinkage.sum(1), 1e-9)
 
     def predict(self, targets: np.ndarray, features: np.ndarray) -> np.ndarray:
-        weights = self._inverse @ (targets @ self._centred)
+        centred = targets - targets.mean()
+        along = centred @ self._basis
+        errors = centred @ centred - (2 * self._shrinkage - self._shrinkage**2) @ along**2
+        best = np.argmin(np.maximum(errors, 1e-12) / self._freedom**2)
+        weights = self._to_basis @ (self._shrinkage[best] * along)
         return features @ weights + (targets.mean() - self._mean @ weights)
 
 
@@ -133,10 +148,12 @@ def _start_values(episodes: list[_Episode], gamma: float) -> np.ndarray:
         regression = _Regression(features[before[taken]].astype(float))
         fits.append((regression, taken, asked, features[asked].astype(float)))
     values = np.where(np.isin(chosen, action), 0.0, lowest)
-    for _ in range(rounds):
-        targets = reward + discount * values[before + 1]
+    for _ in range(min(rounds, _MOST_ROUNDS)):
+        earlier, targets = values.copy(), reward + discount * values[before + 1]
         for regression, taken, asked, states in fits:
             values[asked] = regression.predict(targets[taken], states).clip(lowest, highest)
+        if horizon * np.abs(values - earlier).max() <= _PRECISION * np.abs(values).max():
+            break
     return values[[0, *ends[:-1]]]
 
 

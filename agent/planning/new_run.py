@@ -36,6 +36,8 @@ def plan_new_run(asked: Asked) -> Plan:
         info, played = logs.describe(first)
     else:
         raise UserError("Give env=, the game to play, or memory.load=, the data to learn from.")
+    if inherited.get("recipe") == "offline" and not chosen.get("memory.load"):
+        del inherited["recipe"]  # those weights now go on by playing
     recipe = asked.base or inherited.get("recipe") or composition.DEFAULT_RECIPES[info.kind]
     origins = {key: sources.origin(key, chosen.get(key)) for key in sources.KEYS if chosen.get(key)}
     computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
@@ -73,7 +75,7 @@ def plan_new_run(asked: Asked) -> Plan:
         plan.take_view(view)
     if not (settings.has_env or view or settings.game.view == "resized"):
         raise UserError(f"game.view={settings.game.view} is fitted by playing, so it needs env=.")
-    if init and not names.same_game(init.info.name, info.name):
+    if init and init.settings.has_env and not names.same_game(init.info.name, info.name):
         plan.warnings.append(f"these weights were trained on another game, {init.info.name}.")
     return plan.checked(layers)
 

@@ -82,6 +82,10 @@ def _read(path: Path, name: str) -> Run:
         end = records[-1] if records else {"step": 0}
         if not end.get("finished"):
             raise _LeftOutError(f"unfinished, at step {end['step']:,}")
+        if not settings.has_env:
+            estimates = [f"{each['agent']:.4g}" for each in records if each["kind"] == "estimate"]
+            estimate = f"is {estimates[-1]}" if estimates else "is missing"
+            raise _LeftOutError(f"it has no env, and so no score. Its estimate {estimate}")
         if not evaluations or evaluations[-1]["step"] != end["step"]:
             raise _LeftOutError("not evaluated at its end: it ran with eval.every=0")
         if settings.limit is not None and end["step"] >= settings.limit + settings.envs:

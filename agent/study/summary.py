@@ -216,6 +216,7 @@ def _effects(groups: list[_Group], baseline: _Group | None) -> dict[str, Fields]
         )
         for group in groups
         for run in group.runs
+        if not run.history  # one that a resume changed is no sample of any one value
     ]
     return effects.of_keys(samples, baseline.values if baseline else None)
 

@@ -16,6 +16,7 @@ from agent.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 _EVALUATION_STREAM = 3
+_FEWEST_EPISODES = 20  # held out, for an estimate that luck does not rule
 _MOST_UNSUPPORTED = 0.1  # the share of states in which the agent's action may be a rare one
 
 
@@ -96,6 +97,12 @@ class Evaluator:
         gamma = self._trainer.memory.gamma
         with self._trainer.timing("evaluation"), waiting("Estimating the agent's return"):
             found = fitted_q.estimate(self._trainer.learner.ema, self._pool, gamma)
+        if found.scraps > 0.5:
+            log.warning(
+                "Warning: there is no estimate, since most steps do not go on from the one "
+                "before. Sort the data by episode, and then by time."
+            )
+            return None
         log.info(
             f"From the starts of {found.episodes:,} held-out episodes, the agent is expected to "
             f"earn {found.agent:.4g}, where the data earned {found.data:.4g}. Both are "
@@ -107,5 +114,7 @@ class Evaluator:
                 "states, the agent takes an action that is too rare in the data. Log more "
                 "episodes, with more varied actions, or raise loss.conservative."
             )
+        elif found.episodes < _FEWEST_EPISODES:
+            log.warning("Warning: with so few held-out episodes, that estimate is a rough one.")
         self.estimate = {"agent": found.agent, "data": found.data}
         return self.estimate

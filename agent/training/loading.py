@@ -5,9 +5,11 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 
+from agent import config
 from agent.checkpoint import build
-from agent.checkpoint.sources import open_source
-from agent.exchange import importer
+from agent.checkpoint.sources import open_source, origin
+from agent.config.schema import NO_ENV
+from agent.exchange import importer, minari_dataset
 from agent.exchange.experience import Experience
 from agent.exchange.held_out import HeldOutEpisodes
 from agent.memory import Replay
@@ -32,7 +34,7 @@ def experience(plan: Plan) -> Experience:
         most = settings.memory.capacity if "memory.capacity" in plan.chosen else None
         with closing(open_source("memory.load", text, settings, info)) as source:
             memory, validation = importer.load(
-                source if settings.has_env else HeldOutEpisodes(source),
+                HeldOutEpisodes(source) if _holds_out(settings, text) else source,
                 header,
                 _memory_maker(plan, most),
                 functools.partial(build.validation_pool, settings, info),
@@ -46,6 +48,14 @@ def experience(plan: Plan) -> Experience:
             make = functools.partial(build.demonstrations_memory, settings, info)
             demonstrations = importer.load_whole(source, header, make)
     return Experience(header, memory, validation, demonstrations)
+
+
+def _holds_out(settings: config.Train, text: str) -> bool:
+    """A run with no env has held episodes out already, and its weights may be built on."""
+    if settings.has_env:
+        return False
+    header = None if text.startswith(minari_dataset.PREFIX) else origin("memory.load", text).header
+    return not (header and header.env == NO_ENV)
 
 
 def _memory_maker(plan: Plan, most: int | None) -> Callable[[int], Replay]:

@@ -99,7 +99,7 @@ def test_the_estimate_is_the_value_worked_out_by_hand(cli, refused):
     session = onnxruntime.InferenceSession("run.onnx")
     (q, *_) = session.run(None, {session.get_inputs()[0].name: CELLS[None, 3:4]})
     assert q[0] == pytest.approx(player.q_values(), abs=1e-4)
-    cli("train", "init=run", "env=logged_envs:Chain-v0", "recipe=vector", "steps=8", "eval.every=0")
+    cli("train", "init=run", "env=logged_envs:Chain-v0", "steps=8", "eval.every=0")
 
 
 def test_every_kind_of_file_gives_the_same_run_and_resumes_exactly(cli):
@@ -145,6 +145,33 @@ def test_an_agent_that_leaves_the_data_is_not_trusted(cli):
     players = [agent.load(str(seed)) for seed in range(4)]
     goes_left = [any(player.act(cell) == 0 for cell in CELLS[:4]) for player in players]
     assert said == goes_left and any(goes_left)
+
+
+def test_a_small_log_of_noise_is_not_taken_for_skill(cli):
+    random, episodes = np.random.default_rng(2), []
+    for length in random.geometric(0.1, 100):  # whatever the agent does, it is worth 9.2
+        seen = random.random((length + 1, 5))
+        steps = [(seen[at], at % 2, 1, at == length - 1, seen[at + 1]) for at in range(length)]
+        episodes.append(steps)
+    estimate = cli(*OFFLINE, f"memory.load={write_csv(episodes)}", "updates=50").out["estimate"]
+    assert estimate["agent"] == pytest.approx(estimate["data"], rel=0.4)
+
+
+def test_steps_out_of_order_give_no_estimate(cli):
+    steps = [(np.full(5, at), 0, 1, False, np.full(5, at + 1)) for at in range(50, 0, -1)]
+    outcome = cli(*OFFLINE, f"memory.load={write_csv([steps])}", "updates=2")
+    assert outcome.out["estimate"] is None and "Sort the data" in outcome.err
+
+
+def test_held_out_episodes_stay_held_out_and_are_exported(cli):
+    episodes = list(play(30))
+    first = cli(*OFFLINE, f"memory.load={write_csv(episodes)}", "updates=2", "run=runs/a").out
+    again = cli(*OFFLINE, "memory.load=runs/a", "init=runs/a", "updates=2").out
+    assert again["estimate"]["data"] == first["estimate"]["data"]
+    assert cli("export", "checkpoint=runs/a", "to=a.csv").out["rows"] == sum(map(len, episodes))
+    cli("export", "checkpoint=runs/a", "to=minari:a-v0")
+    assert minari.load_dataset("a-v0").total_steps == sum(map(len, episodes))
+    assert "Its estimate is" in cli("report", "runs=runs").out["left_out"][0]["reason"]
 
 
 def test_too_few_episodes_all_go_to_training(cli):
