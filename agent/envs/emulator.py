@@ -11,7 +11,6 @@ import numpy as np
 from agent.core.state import State
 from agent.envs import catalog, making
 from agent.envs.atari import AtariGame
-from agent.envs.layout import Layout
 from agent.envs.spec import EnvSpec
 
 IDLE, RESTART = -1, -2  # in place of an action: do nothing; give up this episode for a new one
@@ -107,13 +106,6 @@ class Group:
         self._spec, self._foreign, self._render = spec, making.is_foreign(spec), render
         with catalog.running(spec):
             self.emulators = [Emulator(spec, seed, render) for seed in seeds]
-
-    @classmethod
-    def from_setup(cls, setup: State) -> "Group":
-        """In another process, from what `VectorEnv` sent it."""
-        spec = EnvSpec(**setup["spec"] | {"layout": Layout.from_state(setup["spec"]["layout"])})
-        catalog.unpack_code(setup["code"])
-        return cls(spec, setup["seeds"], setup["render"])
 
     def serve(self, request: State) -> State:
         with catalog.running(self._spec, self._foreign):

@@ -2,90 +2,36 @@
 
 import dataclasses
 import logging
-import os
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import IO, Self, cast
+from typing import Self
 
 import numpy as np
-import psutil
 
 from agent.core.errors import RunError
-from agent.core.state import State, read_state, write_state
+from agent.core.state import State
 from agent.envs import catalog, making, own_files, wrapper_state
-from agent.envs.cluster import NodeLostError
 from agent.envs.emulator import Group, TimeStep, fingerprint
 from agent.envs.spec import EnvSpec
+from agent.envs.worker_process import NodeLostError, WorkerProcess
 
 log = logging.getLogger(__name__)
 _MOST_REPLACEMENTS = 3  # within one step. More likely than so many losses is a crash of the env
 
 
-class _Worker:
-    """Pipes rather than shared memory: either side's death closes them, and nothing can leak."""
-
-    def __init__(
-        self, spec: EnvSpec, seeds: list[list[int]], on_cluster: bool, render: bool = False
-    ) -> None:
-        self._on_cluster, self._killed = on_cluster, False
-        single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "agent.envs.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, **single_threaded, "PYTHONPATH": os.pathsep.join(sys.path)},
-            # Out of reach of Ctrl-C, even while it starts.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
-        self._requests = cast(IO[bytes], self._process.stdin)
-        self._replies = cast(IO[bytes], self._process.stdout)
-        self.send(
-            {
-                "spec": dataclasses.asdict(spec),
-                "seeds": seeds,
-                "render": render,
-                "on_cluster": on_cluster,
-                "files": own_files.of(spec) if on_cluster else {},
-                "code": catalog.pack_code(spec),
-            }
-        )
-
-    def send(self, request: State) -> None:
-        with suppress(OSError):  # `receive` reports a dead worker, with its last words if any
-            write_state(self._requests, request)
-            self._requests.flush()
-
-    def receive(self) -> State:
-        try:
-            reply = read_state(self._replies)
-        except EOFError:
-            if self._on_cluster and not self._killed:
-                raise NodeLostError("The connection to the cluster was lost.") from None
-            raise RunError(f"An emulator worker died with status {self._process.wait()}.") from None
-        if "error" in reply:
-            raise (NodeLostError if reply["lost"] else RunError)(reply["error"])
-        return reply
-
-    def close(self) -> None:
-        for pipe in (self._requests, self._replies):
-            with suppress(OSError):
-                pipe.close()
-        try:
-            self._process.wait(timeout=2)
-        except subprocess.TimeoutExpired:
-            self.kill()
-            self._process.wait()
-
-    def kill(self) -> None:
-        self._killed = True
-        with suppress(psutil.Error):  # with its children, which may hold the pipe open
-            for child in psutil.Process(self._process.pid).children(recursive=True):
-                child.kill()
-        self._process.kill()
+def _start_worker(
+    spec: EnvSpec, seeds: list[list[int]], on_cluster: bool, render: bool = False
+) -> WorkerProcess:
+    return WorkerProcess(
+        {
+            "spec": dataclasses.asdict(spec),
+            "seeds": seeds,
+            "render": render,
+            "code": catalog.pack_code(spec),
+            "on_cluster": on_cluster,
+            "files": own_files.of(spec) if on_cluster else {},
+        }
+    )
 
 
 class _InProcess(Group):
@@ -125,8 +71,8 @@ class VectorEnv:
         self._spec, self._seeds = spec, [[*seed, index] for index in range(count)]
         shares = np.array_split(np.arange(count), min(max(workers, 1), count))
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
-        self._groups: list[_Worker | _InProcess] = [
-            _Worker(spec, self._seeds[share], bool(cluster), render)
+        self._groups: list[WorkerProcess | _InProcess] = [
+            _start_worker(spec, self._seeds[share], bool(cluster), render)
             if workers
             else _InProcess(spec, self._seeds[share], render)
             for share in self._shares
@@ -168,7 +114,7 @@ class VectorEnv:
         for _ in range(_MOST_REPLACEMENTS):
             log.warning("Warning: %s The episodes are replayed on the nodes that are left.", loss)
             self._groups[0].close()
-            self._groups = [_Worker(self._spec, self._seeds, on_cluster=True)]
+            self._groups = [_start_worker(self._spec, self._seeds, on_cluster=True)]
             try:
                 if self.set_state(states):
                     raise RunError(f"{loss} Its episodes did not replay to where they were.")
@@ -206,7 +152,7 @@ class VectorEnv:
     def kill(self) -> None:
         """End the workers, from any thread. A call that waits for them then raises."""
         for group in self._groups:
-            if isinstance(group, _Worker):
+            if isinstance(group, WorkerProcess):
                 group.kill()
 
     def _scatter(self, name: str, items: Sequence[object]) -> None:

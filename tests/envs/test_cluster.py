@@ -33,7 +33,7 @@ def test_only_the_files_that_an_environment_imports_are_sent(monkeypatch):
     sources = {
         "plant/__init__.py": "",
         "plant/env.py": "import numpy\nfrom . import parts\ndef make():\n    import units.si",
-        "plant/parts.py": "from .env import *\ntry: from ..above import x\nexcept ImportError: pass",
+        "plant/parts.py": "from .env import *\ntry: from ..up import x\nexcept: pass",
         "plant/unused.py": "",
         "units/si.py": "METRE = 1",
         "passwords.py": "",
