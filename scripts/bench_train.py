@@ -3,6 +3,7 @@
     bench_train.py --games Pong BattleZone --cores 1 2 --against ../older-checkout
     bench_train.py recipe=nature --steps 2000
 
+It takes about a minute for each game, count of cores and round.
 Each checkout first makes a run in which learning began and exploration faded. Each round resumes a
 copy of it, so all rounds play the same steps.
 """

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,22 @@ from agent.checkpoint import migrations
 
 log = logging.getLogger(__name__)
 LINES, BOARD = "metrics.jsonl", "tensorboard"
+_EPISODE = b'{"kind": "episode"'
 Record = dict[str, Any]
 
 
-def read(run: Path, warn: bool = True) -> Iterator[Record]:
-    """The records. Lines that hold none are passed over, with one warning."""
+def read(run: Path, warn: bool = True, every_episode: bool = True) -> Iterator[Record]:
+    """The records. Lines that hold none are passed over, with one warning.
+
+    Without `every_episode`, an episode that another follows is left out, which is far quicker.
+    """
     if not (run / LINES).exists():
         return
     foreign = []
     with (run / LINES).open("rb") as file:
-        for number, line in enumerate(file, 1):
+        for number, (line, following) in enumerate(pairwise(chain(file, [b""])), 1):
+            if not every_episode and line.startswith(_EPISODE) and following.startswith(_EPISODE):
+                continue
             if record := _record(line):
                 yield record
             elif line.strip() and line.endswith(b"\n"):  # the last may still be on its way

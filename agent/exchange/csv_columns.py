@@ -1,9 +1,11 @@
 """Which column of a CSV file of steps holds what, as its header says."""
 
+import logging
 import re
 from collections import Counter
 from typing import NamedTuple
 
+log = logging.getLogger(__name__)
 # Each field's names, best first. A single letter counts only where no column has a better name.
 _FIELDS = {
     "action": ("actions?|acts?", "a"),
@@ -68,6 +70,10 @@ def from_header(header: list[str], size: int | None) -> Columns:
         )
     others = [at for at in free if at not in found.values()]
     others = [at for at in others if not _BOOKKEEPING.fullmatch(names[at])]
+    if pairs and size is None and others and not any(_NEXT.search(names[at]) for at in others):
+        text = "Warning: the agent sees only columns with a next_ partner, and so not %s."
+        log.warning(text, ", ".join(header[at] for at in others))
+        others = []
     if pairs and (len(pairs) == size or not others):
         before = _in_order(list(pairs), names)
         after = [pairs[at] for at in before]

@@ -136,8 +136,8 @@ def _curves(study: Study, axis: str) -> Figure:
     size = 6 if is_dense else FONT_SIZE
     for at, game in enumerate(games):
         axes = figure.add_subplot(grid[at])
-        title = game.rpartition(":")[2][: round(150 * panel_width / size)]
-        axes.set_title(title, fontsize=size + 1, y=1, pad=3)
+        title = game.rpartition(":")[2][: round(130 * panel_width / size)]
+        axes.set_title(title, fontsize=size if is_dense else size + 1, y=1, pad=3)
         for each, look in drawn:
             if curve := each["games"].get(game, {}).get("curve"):
                 smaller: Fields = {"ms": 1.5, "lw": 0.8} if is_dense else {}

@@ -77,7 +77,8 @@ def _read(path: Path, name: str) -> Run:
     if failure := folder.failure(path):
         raise _LeftOutError(f"failed: {failure}")
     try:
-        settings, records = folder.latest_settings(path), list(metrics.read(path))
+        settings = folder.latest_settings(path)
+        records = list(metrics.read(path, every_episode=False))
         evaluations = [each for each in records if each["kind"] == "eval"]
         end = records[-1] if records else {"step": 0}
         if not end.get("finished"):

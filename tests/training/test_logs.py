@@ -174,6 +174,12 @@ def test_held_out_episodes_stay_held_out_and_are_exported(cli):
     assert "Its estimate is" in cli("report", "runs=runs").out["left_out"][0]["reason"]
 
 
+def test_a_column_with_no_partner_is_passed_over_aloud(cli):
+    Path("log.csv").write_text("x,remarks,action,reward,done,next_x\n1,late,1,1,1,2\n")
+    err = cli(*OFFLINE, "memory.load=log.csv", "updates=1").err
+    assert "so not remarks" in err and "sees 1 number." in err
+
+
 def test_too_few_episodes_all_go_to_training(cli):
     outcome = cli(*OFFLINE, f"memory.load={write_csv(play(4))}", "updates=2")
     assert outcome.out["estimate"] is None and "needs 5 episodes" in outcome.err
