@@ -50,7 +50,8 @@ def measure(kind: str, rows: int, path: Path) -> list[float]:
         writer.export(experience, path)
     experience.training.clear()
     with benchlib.measuring() as importing, closing(reader(path, header)) as source:
-        importer.load(source, header, experience.validation, lambda _: experience.training, rows)
+        makers = (lambda _: experience.training, lambda _: experience.validation)
+        importer.load(source, header, *makers, rows, experience.validation.capacity)
     return [n for c in (exporting, importing) for n in (c.seconds, (c.peak - c.before) / 1e6)]
 
 

@@ -258,9 +258,7 @@ def test_the_notebook_shows_a_bar_a_report_and_a_video():
     notebook = NotebookClient(nbformat.reads(text, 4)).execute()
     training, report, video = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
     assert "100%|" in "".join(each.get("text", "") for each in training)
-    assert (
-        "image/svg+xml" in report[-1].data["text/html"] and "<video" in video[-1].data["text/html"]
-    )
+    assert "image/png" in report[-1].data["text/html"] and "<video" in video[-1].data["text/html"]
 
 
 def test_the_python_page_runs():

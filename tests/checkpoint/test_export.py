@@ -58,7 +58,7 @@ def played(checkpoint, steps, **code):
         observation = env.step(int(random.integers(env.action_space.n)))[0]
 
 
-WIDE = "env=cue_envs:Cue-v0 env_kwargs.form=wide game.height=42 game.width=40"
+WIDE = "env=cue_envs:Cue-v0 env_kwargs.form=wide warmup=20 game.height=42 game.width=40"
 AGENTS = {
     "a plain view": "env=Pong",
     "a view that follows": "env=MsPacman warmup=1500 memory.capacity=2k",

@@ -53,8 +53,9 @@ def through(form, experience, target):
         else:
             source = MemorySource("run", experience)
         with closing(source):
-            memory, most = target.training, target.training.capacity
-            importer.load(source, target.header, target.validation, lambda _: memory, most)
+            memory, pool = target.training, target.validation
+            makers = (lambda _: memory, lambda _: pool)
+            importer.load(source, target.header, *makers, memory.capacity, pool.capacity)
         assert source.gaps == 0
     return target
 
