@@ -87,7 +87,8 @@ def test_onnx_gives_the_players_q_values_from_raw_observations(cli, case):
     found = [
         session.run(None, {given.name: padded[None, at : at + stack]})[0][0] for at in range(steps)
     ]
-    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 2e-3)
+    # A resized pixel may round to the next grey level.
+    np.testing.assert_allclose(found, q, atol=1e-4 if "view" in case else 1e-2)
 
 
 def test_onnx_carries_a_recurrent_agents_state(cli):

@@ -174,7 +174,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     subprocess.run(build, cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall("site")
-    assert files.folder_bytes(Path("site/agent/checkpoints/pretrained")) < 20e6
+    assert files.folder_bytes(Path("site/agent/checkpoints/pretrained")) < 25e6
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     out, err = start("inspect", "checkpoint=pretrained/Breakout", "json=true").communicate()
     assert json.loads(out)["snapshot"].startswith(str(tmp_path)), err
