@@ -10,7 +10,21 @@ from torch.nn import functional
 
 from agent import config
 from agent.envs.layout import LUMA, Part
-from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, View
+from agent.envs.view import levels
+from agent.envs.view.data import (
+    ALL_KEYS,
+    BAND,
+    BOX,
+    KEYS,
+    LOOK_BACK,
+    NO_KEY,
+    OWN_KEYS,
+    SHARED,
+    TRUSTED,
+    Locator,
+    Roles,
+    View,
+)
 
 
 def _resizing(sides: list[int], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -52,15 +66,51 @@ def _divided(total: Tensor, count: Tensor | int) -> Tensor:
     return torch.div(total, count, rounding_mode="trunc")
 
 
+def _areas(keys: Tensor) -> Tensor:
+    """From (batch, step, pixel) to the pixels by batch, step and key."""
+    zeros = torch.zeros_like(keys[..., :1]) + torch.zeros(ALL_KEYS, dtype=torch.int64)
+    return zeros.scatter_add(2, keys, torch.ones_like(keys))
+
+
+def _discounted(evidence: Tensor, keys: Tensor, areas: Tensor, player: Locator) -> Tensor:
+    """As the preprocessor lowers its table, for evidence by batch, step, row and column."""
+    usual = SHARED * torch.tensor(player.areas)
+    trust = _divided(TRUSTED * usual, torch.maximum(areas[..., player.keys], usual)).clamp(min=1)
+    place = torch.zeros(ALL_KEYS, dtype=torch.int64)  # other colours have no evidence to lower
+    place[player.keys] = torch.arange(len(player.keys))
+    by_pixel = trust.gather(2, place[keys].flatten(2)).reshape(keys.shape)
+    return _divided(evidence * by_pixel, trust.max(2).values[..., None, None])
+
+
+def _recoloured(keys: Tensor, areas: Tensor, roles: Roles, colours: list[int]) -> Tensor:
+    """`levels.recolour`, for (batch, step, pixel)."""
+    every = torch.arange(ALL_KEYS)
+    most = functional.pad(torch.tensor(roles.most), (0, ALL_KEYS - len(roles.most)))
+    shown, is_free = torch.zeros_like(areas) + every, areas > levels.NEWCOMER * most
+    for key, usual, shown_as in zip(roles.keys, roles.areas, roles.shown_as, strict=True):
+        is_holder = (every == key) & (shown == key)
+        fills = levels.VACANT * (areas * is_holder).sum(2, keepdim=True) < usual
+        if key == 0:
+            best = areas.argmax(2, keepdim=True)
+        else:
+            likeness = _divided(levels.ALIKE * areas.clamp(max=usual), areas.clamp(min=usual))
+            highest, best = (likeness * is_free).max(2, keepdim=True)
+            fills = fills & (highest >= levels.least_likeness(shown_as))
+        leaves, takes = fills & is_holder, fills & (every == best)
+        shown = torch.where(takes, shown_as, torch.where(leaves, OWN_KEYS + colours[key], shown))
+        is_free = (is_free | leaves) & ~takes
+    return shown.gather(2, keys)
+
+
 class Viewed(nn.Module):
-    """`Lens`, for (batch, look_back + stack, height, width, 3)."""
+    """`Preprocessor`, for (batch, look_back + stack, height, width, 3)."""
 
     def __init__(self, view: View) -> None:
         super().__init__()
         self.view, self.look_back = view, LOOK_BACK if view.locator else 0
-        self.keys = torch.from_numpy(view.keys).long()
-        *levels, weight = torch.from_numpy(view.codes).float().T
-        self.sums = torch.stack([*(weight * each for each in levels), weight - 1], 1)
+        self.keys = torch.from_numpy(view.keys.astype(np.int64))
+        *channels, weight = torch.from_numpy(view.codes).float().T
+        self.sums = torch.stack([*(weight * each for each in channels), weight - 1], 1)
         self.pixels = [torch.arange(side) for side in view.screen]
 
     def forward(self, screens: Tensor) -> Tensor:
@@ -68,9 +118,12 @@ class Viewed(nn.Module):
         coarse = (_divided(screens.long(), 8) * torch.tensor([1024, 32, 1])).sum(-1)
         keys = self.keys[coarse]
         shows = (keys != int(view.keys[0])).long().sum((2, 3)) > 0
+        areas = _areas(keys.flatten(2))
+        if view.roles:
+            keys = _recoloured(keys.flatten(2), areas, view.roles, view.colours).reshape(keys.shape)
         places = torch.zeros_like(keys[:, self.look_back :, 0, :2])
         if locator := view.locator:
-            found, peak = self._locate(keys)
+            found, peak = self._locate(keys, areas, locator)
             seen, places = (peak > locator.least) & shows, places + torch.tensor(locator.usual)
             for start in range(self.look_back + 1):  # the latest sighting is taken last
                 steps = slice(start, start + count - self.look_back)
@@ -80,8 +133,8 @@ class Viewed(nn.Module):
         codes = keys + KEYS * (keys == torch.from_numpy(view.scenery).long())
         pixels = self.sums[codes[:, self.look_back :]].permute(0, 1, 4, 2, 3)
         sums = (down @ pixels @ across.transpose(3, 4)).round().long()
-        areas = torch.from_numpy(np.outer(np.diff(view.rows), np.diff(view.columns)))
-        frames = _divided(sums[:, :, :3], (sums[:, :, 3:] + areas).clamp(min=1))
+        cells = torch.from_numpy(np.outer(np.diff(view.rows), np.diff(view.columns)))
+        frames = _divided(sums[:, :, :3], (sums[:, :, 3:] + cells).clamp(min=1))
         return (frames * shows[:, self.look_back :, None, None, None]).float().flatten(1, 2)
 
     def _cells(self, axis: int, place: Tensor) -> Tensor:
@@ -90,14 +143,16 @@ class Viewed(nn.Module):
         pixels = self.pixels[axis] - place[:, :, None, None, None]
         return ((pixels >= borders[:-1]) & (pixels < borders[1:])).float()
 
-    def _locate(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+    def _locate(self, keys: Tensor, areas: Tensor, player: Locator) -> tuple[Tensor, Tensor]:
         view, (tall, wide) = self.view, BOX
         table, background = (
             torch.from_numpy(view.evidence).long(),
             torch.from_numpy(view.background),
         )
         bands = torch.from_numpy(np.arange(view.screen[0])[:, None] // BAND * KEYS)
-        evidence = table.flatten()[keys + bands] * (keys != background.long())
+        evidence = table.flatten()[keys.clamp(max=NO_KEY) + bands] * (keys != background.long())
+        if len(player.keys) > 1:
+            evidence = _discounted(evidence, keys, areas, player)
         sums = functional.pad(evidence, (1, 0, 1, 0)).cumsum(2).cumsum(3)[:, :, ::2, ::2]
         strips = sums[:, :, tall:] - sums[:, :, :-tall]
         peak, best = (strips[..., wide:] - strips[..., :-wide]).flatten(2).max(2)

@@ -36,7 +36,7 @@ class Origin(NamedTuple):
         if self.view:
             return keys | {"game.height": height // 3, "game.width": width}
         if info.kind == "image":
-            return {}
+            return {"game.view": "resized"}
         sides = (
             {"game.height": height, "game.width": width}
             if info.kind == "atari" and info.takes_view

@@ -234,7 +234,11 @@ class Imitation(Section):
 
 class Stalling(Section):
     cost: Amount = key(0, "how much worse than nothing stalling for ever is, in typical rewards")
-    after: Size = key(1000, "the steps with no reward that count as stalling", only=_CHARGED)
+    after: Size = key(
+        64,
+        "a frame that is back after so many steps with no reward is stalling",
+        only=_CHARGED,
+    )
 
 
 class Snapshots(Section):

@@ -6,7 +6,7 @@ import numpy as np
 
 from agent.envs.layout import LUMA, shrink
 from agent.envs.spec import EnvSpec
-from agent.envs.view.data import KEYS, View, coarse
+from agent.envs.view.data import ALL_KEYS, KEYS, View, coarse
 
 _NO_COLOUR = 255  # ALE's indices are even
 
@@ -36,32 +36,39 @@ class Grey:
 
 
 def _pooled_keys(view: View, pools_all: bool) -> np.ndarray:
-    keys = np.arange(KEYS, dtype=np.uint8)
-    return keys * (pools_all | np.isin(keys, view.hidden))
+    """From each key to itself if it is also taken from the screen before, or else to 0."""
+    keys = np.arange(ALL_KEYS, dtype=np.uint16)
+    return keys if pools_all else np.where(np.isin(keys, view.hidden), keys, 0)
 
 
 class Viewed:
-    def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
-        from agent.envs.view import lens  # numba is slow to import
+    """Frames through a view. It looks up only the rows of a screen that have changed."""
 
-        self._ale, self._view, self._lens, self._follow = ale, view, lens.Lens(view), lens.follow
-        self._table = np.full(KEYS, -1, np.int16)  # from ALE's index of a colour to its key
-        self._indices, self._shown = np.full((2, *ale.getScreenDims()), _NO_COLOUR, np.uint8)
-        self._pooled = _pooled_keys(view, pools_all)
-        self._pools = bool(self._pooled.any())
+    def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
+        from agent.envs.view import preprocessor  # numba is slow to import
+
+        self._ale, self._view, self._follow = ale, view, preprocessor.follow
+        self._preprocessor = preprocessor.Preprocessor(view)
+        self._table = np.full(KEYS, -1, np.int32)  # from ALE's index of a colour to its key
+        self._indices = np.full(ale.getScreenDims(), _NO_COLOUR, np.uint8)
+        self._shown = np.zeros(ale.getScreenDims(), np.uint16)
+        self._pooled = _pooled_keys(view, pools_all) if pools_all or view.hidden else None
         self._earlier: np.ndarray | None = None
 
     def keep_earlier(self) -> None:
-        if self._pools:
-            self._earlier = cv2.LUT(self._keys(), self._pooled)
+        if self._pooled is not None:
+            self._keys()  # which learns any new colour
+            self._earlier = cv2.LUT(self._indices, self._pooled[self._table])
 
     def first_frame(self) -> np.ndarray:
-        self._lens.reset()
+        self._preprocessor.reset()
         return self.frame()
 
     def frame(self) -> np.ndarray:
         keys, earlier, self._earlier = self._keys(), self._earlier, None
-        return self._lens.frame(keys if earlier is None else cv2.max(keys, earlier))  # the rarer
+        return self._preprocessor.frame(
+            keys if earlier is None else cv2.max(keys, earlier)
+        )  # the rarer
 
     def _keys(self) -> np.ndarray:
         indices = self._ale.getScreen()

@@ -3,6 +3,7 @@
 import copy
 import functools
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from agent.envs import actions, consoles, making, masks, spaces
 from agent.envs.atari_env import AtariEnv
 from agent.envs.layout import Framer
 from agent.envs.spec import EnvInfo, EnvSpec, Kind
+from agent.envs.view.data import is_pixel_art
 from agent.envs.whole_episodes import WholeEpisodes, as_number
 
 _SAMPLE_STEPS, _USUAL_FPS = 20, 30
@@ -75,7 +77,7 @@ class GymEnv:
         ]
         fps = metadata.get("render_fps") or metadata.get("video.frames_per_second") or _USUAL_FPS
         draws = "rgb_array" in (metadata.get("render_modes") or ())
-        return EnvInfo(
+        found = EnvInfo(
             self._spec.name,
             kind,
             self._names,
@@ -85,6 +87,10 @@ class GymEnv:
             screen_rate=max(round(fps), 1) if draws else 0,
             solo=self._is_console,
         )
+        if found.takes_view and kind == "image":
+            screens = [layout.parts[0].pick(each) for each in samples()]
+            return replace(found, is_pixel_art=is_pixel_art(screens))
+        return found
 
     def _play(self, steps: int, source: str | None) -> list[Any]:
         observation, info = self._game.reset(0)

@@ -187,15 +187,15 @@ class Framer:
     """Makes the frames of one environment's observations, one episode after another."""
 
     def __init__(self, layout: Layout, height: int, width: int) -> None:
-        self._layout, self._size, self._lens = layout, (height, width), None
+        self._layout, self._size, self._preprocessor = layout, (height, width), None
         if layout.view:
-            from agent.envs.view.lens import Lens  # numba is slow to import
+            from agent.envs.view.preprocessor import Preprocessor  # numba is slow to import
 
-            self._lens = Lens(layout.view)
+            self._preprocessor = Preprocessor(layout.view)
 
     def frame(self, observation: Any, mask: Any, first: bool) -> np.ndarray:
-        if self._lens is None:
+        if self._preprocessor is None:
             return self._layout.to_frame(observation, *self._size, mask)
         if first:
-            self._lens.reset()
-        return self._lens.frame_of_rgb(self._layout.parts[0].pick(observation))
+            self._preprocessor.reset()
+        return self._preprocessor.frame_of_rgb(self._layout.parts[0].pick(observation))

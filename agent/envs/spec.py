@@ -48,6 +48,7 @@ class EnvInfo:
     screen_rate: int = 0  # colour screens a second at normal speed; 0 if it draws none
     solo: bool = False  # whether a process can hold only one instance
     statistics: str = ""  # of the wrappers, when the agent was saved
+    is_pixel_art: bool = False  # whether its first screens had few and flat colours
 
     @classmethod
     def from_state(cls, state: State) -> "EnvInfo":

@@ -22,6 +22,7 @@ from agent.envs.spec import EnvSpec
 from agent.envs.view.data import KEYS, View, coarse
 
 MOST_STEPS = 4000
+CHECKED_STEPS = 1500  # in which a stored view must find its player
 _STREAM = 6
 Screens = tuple[np.ndarray, np.ndarray, np.ndarray]  # each step's earlier and last; the palette
 
@@ -91,13 +92,29 @@ def _on_gymnasium(emulator: Emulator, env: GymEnv, script: np.ndarray) -> Screen
     return screens, screens, palette
 
 
-def fit_view(spec: EnvSpec, seed: Sequence[int], script: np.ndarray, centred: bool) -> View:
-    from agent.envs.view import fitting  # numba is slow to import
-
+def _play(spec: EnvSpec, seed: Sequence[int], script: np.ndarray) -> Screens:
     spec = dataclasses.replace(spec, wrappers=[]) if spec.name in ROMS else spec
     with catalog.running(spec), closing((emulator := Emulator(spec, seed)).env) as env:
         if isinstance(env, AtariGame):
-            screens = _on_atari(emulator, env, spec, script)
-        else:
-            screens = _on_gymnasium(emulator, cast(GymEnv, env), script)
-    return fitting.fit(*screens, script, (spec.height, spec.width), centred)
+            return _on_atari(emulator, env, spec, script)
+        return _on_gymnasium(emulator, cast(GymEnv, env), script)
+
+
+def fit_view(spec: EnvSpec, seed: Sequence[int], script: np.ndarray, centred: bool) -> View:
+    """A view for the screens that the actions of `script` lead to."""
+    from agent.envs.view import fitting  # numba is slow to import
+
+    return fitting.fit(*_play(spec, seed, script), script, (spec.height, spec.width), centred)
+
+
+def finds_player(view: View, spec: EnvSpec, seed: Sequence[int], script: np.ndarray) -> bool:
+    """Whether a view that was fitted elsewhere follows what the actions move here."""
+    from agent.envs.view import player, preprocessor
+
+    _, screens, palette = _play(spec, seed, script)
+    looking, keys, places = preprocessor.Preprocessor(view), view.keys[palette], []
+    for screen in screens:
+        looking.frame(cv2.LUT(screen, keys))
+        places.append(looking.place)
+    seen = np.array([place is not None for place in places])
+    return player.is_steered(np.array([place or [0, 0] for place in places]), seen, script)

@@ -17,7 +17,7 @@ _LARGEST_ERRORS_SHARE = 0.9  # of a run's priority. Its mean error has the rest
 
 
 class Stalling(NamedTuple):
-    """What an episode is charged once it has paid nothing for `after` steps."""
+    """What a step is charged if its frame is that of `after` steps before, with no reward since."""
 
     cost: float  # in the memory's own rewards
     after: int
@@ -48,19 +48,25 @@ def transitions(
 ) -> Draw:
     """Single transitions, into the arrays of `out` if it is given."""
     batch = memory.sample(count, beta, out=out)
-    batch.reward[:] -= _stalling_costs(memory, batch.id, stalling) * (1 - batch.discount)
+    batch.reward[:] -= _stalling_costs(memory, batch, stalling) * (1 - batch.discount)
     return Draw(batch)
 
 
-def _stalling_costs(memory: Replay, ids: np.ndarray, stalling: Stalling) -> np.ndarray:
+def _stalling_costs(memory: Replay, batch: Batch, stalling: Stalling) -> np.ndarray:
     """Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
 
     A transition pays the share that its discount leaves. So an end pays all, and is no way out.
     """
+    costs = np.zeros(len(batch.id), np.float32)
     if not stalling.cost:
-        return np.zeros(len(ids), np.float32)
-    is_stalling = memory.steps_unrewarded(ids, stalling.after) == stalling.after
-    return np.where(is_stalling, np.float32(stalling.cost), np.float32(0))
+        return costs
+    is_idle = memory.steps_unrewarded(batch.id, stalling.after) == stalling.after
+    idle = np.flatnonzero(is_idle & (batch.reward == 0))
+    earlier = memory.frames_of(batch.id[idle] - stalling.after * memory.envs)
+    for at, frame in zip(idle, earlier, strict=True):
+        if frame.tobytes() == batch.obs[at, -1].tobytes():
+            costs[at] = stalling.cost
+    return costs
 
 
 def with_demonstrations(
@@ -98,7 +104,7 @@ def runs(memory: Replay, count: int, length: int, beta: float, stalling: Stallin
         reward += discount * found.reward[:, ahead]
         discount = discount * np.where(found.valid[:, ahead], found.discount[:, ahead], 1)
         later = later + found.valid[:, ahead]
-    reward -= _stalling_costs(memory, starts.id, stalling)[:, None] * (1 - discount)
+    reward -= _stalling_costs(memory, starts, stalling)[:, None] * (1 - discount)
 
     # A stored state is stale, so a run's first quarter only refreshes it. Zero never is.
     carry, valid = starts.extras[CARRY].astype(np.float32), found.valid[:, :length]  # type: ignore[attr-defined]

@@ -255,6 +255,15 @@ class Replay:
             oldest = ring.oldest * self.envs
             return rows.steps_unrewarded(ring.marks, ring.rewards, oldest, self.envs, ids, most)
 
+    def frames_of(self, ids: ArrayLike) -> Any:
+        """The single frames of rows that are held."""
+        ids = checks.integers("ids", ids)
+        with self.lock:
+            ticks = ids // self.envs
+            if len(ids) and not self.ticks.start <= ticks.min() <= ticks.max() < self.ticks.stop:
+                raise ValueError("unknown id: the memory does not hold that row")
+            return self._as_given(self._read(ids % self._ring.slots))
+
     def ids(self) -> np.ndarray:
         """The ids of all transitions that can be sampled now, oldest first."""
         with self.lock:

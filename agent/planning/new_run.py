@@ -9,6 +9,7 @@ from agent.config.schema import NO_ENV
 from agent.core.errors import UserError
 from agent.envs import catalog, names
 from agent.envs.spec import EnvInfo
+from agent.exchange import minari_dataset
 from agent.planning.plan import Asked, Plan, code_named, refuse_changes, schedule_implied
 
 _TAUGHT_EPSILON = 0.05
@@ -107,6 +108,14 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
     return implied
 
 
+def _suits_view(info: EnvInfo, chosen: Layers) -> bool:
+    if info.kind in ("atari", "console"):
+        return info.takes_view
+    # Other people's logs are often JPEG, whose colours are no longer flat.
+    from_logs = any(str(chosen.get(key)).startswith(minari_dataset.PREFIX) for key in sources.KEYS)
+    return info.is_pixel_art and not (info.layout.parts[0].grey or from_logs)
+
+
 def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: Layers) -> Values:
     values: Values = {}
     if info.kind not in ("atari", "console"):
@@ -116,7 +125,7 @@ def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: La
         wanted = (asked.game.max_steps or 0) * skip if is_plain else 0
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
-    elif not info.takes_view:
+    if not _suits_view(info, chosen):
         values["game.view"] = "resized"
     if info.kind == "console":
         values["envs"] = _CONSOLES

@@ -115,9 +115,9 @@ _NOT_REPLAYED = (
 
 
 def _survey(plan: Plan) -> np.ndarray:
-    """Fit the plan's view, if it lacks one. Returns the actions that the run must then repeat."""
+    """Fit the plan's view, if it needs one. Returns the actions that the run must then repeat."""
     settings, info = plan.settings, plan.info
-    if settings.game.view == "resized" or info.layout.view:
+    if settings.game.view == "resized" or (info.layout.view and not _has_lost_player(plan)):
         return np.zeros(0, int)
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
     script = survey.actions(settings.seed, len(info.actions), steps)
@@ -126,6 +126,21 @@ def _survey(plan: Plan) -> np.ndarray:
         view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
     plan.take_view(view)
     return script
+
+
+def _has_lost_player(plan: Plan) -> bool:
+    """Whether `init=` brought a view that follows a player, and finds none in this environment."""
+    settings, view = plan.settings, plan.info.layout.view
+    has_stored_frames = settings.memory.load or settings.demonstrations
+    if not (plan.init and view and view.locator) or has_stored_frames:
+        return False
+    script = survey.actions(settings.seed, len(plan.info.actions), survey.CHECKED_STEPS)
+    spec, seed = build.env_spec(settings, plan.info), [settings.seed, _ENV_STREAM, 0]
+    with waiting("Looking for the player"):
+        if survey.finds_player(view, spec, seed, script):
+            return False
+    log.info("The view of these weights finds no player here, so it is fitted anew.")
+    return True
 
 
 def _start_envs(plan: Plan, stack: ExitStack, cores: int, busy: int) -> VectorEnv | None:

@@ -15,7 +15,7 @@ from agent.core.waiting import waiting
 from agent.envs.emulator import IDLE, RESTART, TimeStep
 from agent.envs.spec import EnvInfo
 from agent.envs.vector import VectorEnv
-from agent.envs.view.lens import Lens
+from agent.envs.view.preprocessor import Preprocessor
 from agent.graphics.frame_info import FrameInfo
 from agent.learning import policy
 from agent.learning.actor import Actor
@@ -160,7 +160,7 @@ class Evaluation:
     ) -> Callable[[], np.ndarray] | None:
         layout, heat = self.info.layout, functools.partial(policy.saliency, self.network, stack)
         if (view := layout.view) and list(screens[-1].shape[:2]) == view.screen:
-            return lambda: Lens(view).spread(heat(), screens[-1])
+            return lambda: Preprocessor(view).spread(heat(), screens[-1])
         if not layout.is_one_screen:
             return None
         return lambda: heat().reshape(layout.planes, -1, stack.shape[-1]).max(0)

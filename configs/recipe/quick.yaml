@@ -32,8 +32,7 @@ beyond_atari:  # rewards may have any scale, and their sizes matter
   soft_clip: false
   scale_rewards: true
   sticky: 0
-  stalling: {cost: 0}  # a task may well pay only at its end
-  game: {view: resized, width: 40}  # whole ratios of most screens, which resize fastest
+  game: {width: 40}  # whole ratios of most screens, which resize fastest
   schedule: {lr: {share: 1}}
   memory: {capacity: 200_000}  # colour frames are large
   loss: {atoms: 51, low: -100, high: 100, action_gap: 0}

@@ -9,7 +9,7 @@ from agent.envs.atari import AtariGame
 from agent.envs.atari_screens import Viewed
 from agent.envs.view import fitting
 from agent.envs.view.data import KEYS, coarse
-from agent.envs.view.lens import Lens
+from agent.envs.view.preprocessor import Preprocessor
 from helpers import probed
 
 
@@ -25,12 +25,17 @@ def freeway():
 
 
 def test_the_view_follows_freeways_chicken(freeway):
-    game, lens, centres, heights = AtariGame(probed("Freeway"), 0), Lens(freeway), [], []
+    game, preprocessor, centres, heights = (
+        AtariGame(probed("Freeway"), 0),
+        Preprocessor(freeway),
+        [],
+        [],
+    )
     game.reset(0)
     for _ in range(25):
         game.step(1)
-        lens.frame_of_rgb(game.ale.getScreenRGB())
-        centres.append(lens._borders[0][21])
+        preprocessor.frame_of_rgb(game.ale.getScreenRGB())
+        centres.append(preprocessor._borders[0][21])
         heights.append(int(game.ale.getRAM()[14]))  # the game's own record of how far it has come
     assert freeway.locator.follows == [True, False] and np.ptp(centres) > 20
     assert np.ptp(np.add(centres, heights)) <= 6
@@ -49,7 +54,7 @@ def test_the_view_follows_a_player_along_an_axis_on_which_it_moves_little():
 def test_aliens_eggs_show_on_both_sides_though_each_screen_has_only_one():
     view, game = fitted("Alien", 600), AtariGame(probed("Alien"), 0)
     game.screens = Viewed(game.ale, view, pools_all=False)
-    game.screens._lens.frame = lambda keys: keys
+    game.screens._preprocessor.frame = lambda keys: keys
     game.reset(0)
     shown = [game.step(0)[0] for _ in range(40)][-1]
     alone = view.keys[coarse(game.ale.getScreenRGB())]
@@ -93,11 +98,11 @@ def test_each_cell_is_the_weighted_mean_of_its_pixels(freeway, seed):
     game.reset(seed)
     screen = game.ale.getScreenRGB()
     screen[random.random(screen.shape[:2]) < 0.01] = random.integers(256, size=3)
-    frame = (lens := Lens(freeway)).frame_of_rgb(screen).reshape(3, 42, 42)
+    frame = (preprocessor := Preprocessor(freeway)).frame_of_rgb(screen).reshape(3, 42, 42)
     keys = freeway.keys[coarse(screen)].astype(int)
     codes = freeway.codes[keys + KEYS * (keys == freeway.scenery)].astype(int)
     codes = np.pad(codes - [0, 0, 0, 1], [(300, 300), (300, 300), (0, 0)]) + np.array([0, 0, 0, 1])
-    rows, columns = (each + 300 for each in lens._borders)
+    rows, columns = (each + 300 for each in preprocessor._borders)
     for row, column in np.ndindex(42, 42):
         cell = codes[rows[row] : rows[row + 1], columns[column] : columns[column + 1]].reshape(
             -1, 4
@@ -110,7 +115,7 @@ def test_each_cell_is_the_weighted_mean_of_its_pixels(freeway, seed):
 
 def test_frames_that_skip_what_has_not_changed_equal_those_of_whole_screens(freeway):
     game = AtariGame(probed("Freeway"), 0)
-    game.screens, lens = Viewed(game.ale, freeway, pools_all=False), Lens(freeway)
-    assert (game.reset(0) == lens.frame_of_rgb(game.ale.getScreenRGB())).all()
+    game.screens, preprocessor = Viewed(game.ale, freeway, pools_all=False), Preprocessor(freeway)
+    assert (game.reset(0) == preprocessor.frame_of_rgb(game.ale.getScreenRGB())).all()
     for action in survey.actions(1, 3, 150).tolist():
-        assert (game.step(action)[0] == lens.frame_of_rgb(game.ale.getScreenRGB())).all()
+        assert (game.step(action)[0] == preprocessor.frame_of_rgb(game.ale.getScreenRGB())).all()

@@ -12,11 +12,22 @@ import numpy as np
 
 from agent.core.state import State
 
-KEYS, KNOWN_KEYS = 256, 128  # a colour's key is its rank in the survey, or else a hash above those
+# A colour's key is its rank by area in the survey, where there are at most KNOWN_KEYS.
+# The keys from there to KEYS stand for scenery of another level, or in 0.3 for hashed colours.
+KEYS, KNOWN_KEYS = 256, 128
+NO_KEY = KEYS - 1  # in a map of the scenery or the background: nothing is usual here
+COLOURS = 2**15  # as `coarse` gives them
+OWN_KEYS = 2 * KEYS  # plus its colour, this is the key of a colour that shows as it is
+ALL_KEYS = OWN_KEYS + COLOURS
+MOVING_WEIGHT = 6  # in a cell, of a pixel that is no scenery, so that a ball stays visible
 BAND = 6  # rows of the screen that share their evidence for the player
 BOX = (9, 6)  # about a player's size, in squares of 2x2 pixels
 LOOK_BACK = 2  # steps for which a player who is not seen is taken to stay
+SHARED = 2  # times its usual area, past which a colour is mostly on other things than the player
+TRUSTED = 64  # the full trust in a colour, in whole numbers
 _LONGEST_SIDE = 8192  # pixels
+_MOST_PIXELS = 320 * 256  # the search for the player expects sprites of a console's size
+_MOST_FLAT_COLOURS = 24  # a shaded grey picture has up to 32, as `coarse` counts them
 
 
 def pack(table: np.ndarray) -> str:
@@ -42,11 +53,27 @@ def coarse(rgb: np.ndarray) -> np.ndarray:
     return levels[..., 0] << 10 | levels[..., 1] << 5 | levels[..., 2]
 
 
-def key_table(colours: list[int]) -> np.ndarray:
-    """From each coarse colour to its key."""
-    table = (KNOWN_KEYS + np.arange(2**15) * 40503 % 65521 % (KEYS - KNOWN_KEYS)).astype(np.uint8)
-    table[colours] = np.arange(len(colours))
-    return table
+def is_pixel_art(screens: Sequence[np.ndarray]) -> bool:
+    """Whether a view suits these RGB screens. Photographs and 3D scenes have too many colours."""
+    if screens[0].dtype != np.uint8 or screens[0][..., 0].size > _MOST_PIXELS:
+        return False
+    return len(np.unique(coarse(np.array(screens)))) <= _MOST_FLAT_COLOURS
+
+
+def own_codes(colours: np.ndarray) -> np.ndarray:
+    """Each colour as it is, but paler: never black, and never as bright as a code of the survey."""
+    channels = np.stack([colours >> 10, colours >> 5 & 31, colours & 31], -1)
+    return 48 + 6 * channels
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The parts that colours played in the survey, which other colours take on in another level."""
+
+    keys: list[int]  # the ground's, and then those of the colours that were always there
+    areas: list[int]  # their usual pixels, from most to fewest
+    shown_as: list[int]  # the key that a colour gets when it takes that role
+    most: list[int]  # for every key of the survey, about the most pixels that it had
 
 
 @dataclass(frozen=True)
@@ -58,6 +85,8 @@ class Locator:
     least: int  # a box with no more evidence than this is not the player
     usual: list[int]  # the row and column that stand for a player who is not seen
     follows: list[bool]  # whether the view moves with the player: down, and across
+    keys: list[int] = field(default_factory=list)  # of the player's colours; 0.3 stored none
+    areas: list[int] = field(default_factory=list)  # and their usual pixels on the whole screen
 
     @property
     def follows_both_ways(self) -> bool:
@@ -87,13 +116,18 @@ class View:
     locator: Locator | None = None
     hidden: list[int] = field(default_factory=list)  # keys that a step's last screen may never show
     turns: bool = False  # the game itself moves its whole screen with the player
+    roles: Roles | None = None  # None in a view of 0.3, which keeps to the first level's colours
 
     @classmethod
     def from_state(cls, state: State) -> "View":
         """Raises ValueError unless the compiled loops, which check no bounds, can take it."""
-        view = replace(cls(**state), locator=state["locator"] and Locator(**state["locator"]))
+        view = replace(
+            cls(**state),
+            locator=Locator(**state["locator"]) if state["locator"] else None,
+            roles=Roles(**state["roles"]) if state.get("roles") else None,
+        )
         _require_whole_numbers("screen", view.screen, 1, _LONGEST_SIDE, count=2)
-        _require_whole_numbers("colours", view.colours, 0, 2**15 - 1)
+        _require_whole_numbers("colours", view.colours, 0, COLOURS - 1)
         _require_whole_numbers("hidden", view.hidden, 0, KEYS - 1)
         for name, borders in (("rows", view.rows), ("columns", view.columns)):
             _require_whole_numbers(name, borders, -_LONGEST_SIDE, _LONGEST_SIDE)
@@ -101,11 +135,19 @@ class View:
                 raise ValueError(f"its {name} do not rise")
         if len(view.colours) > KNOWN_KEYS:
             raise ValueError("it has too many colours")
+        if roles := view.roles:
+            count, pixels = len(roles.keys), math.prod(view.screen)
+            _require_whole_numbers("keys", roles.keys, 0, len(view.colours) - 1)
+            _require_whole_numbers("areas", roles.areas, 1, pixels, count)
+            _require_whole_numbers("shown_as", roles.shown_as, 0, KEYS - 1, count)
+            _require_whole_numbers("most", roles.most, 0, pixels, len(view.colours))
         tables = ["codes", "scenery"]
         if locator := view.locator:
             _require_whole_numbers("usual", locator.usual, 0, _LONGEST_SIDE, count=2)
             _require_whole_numbers("follows", locator.follows, 0, 1, count=2)
             _require_whole_numbers("least", [locator.least], 0, 2**31)
+            _require_whole_numbers("keys", locator.keys, 0, KNOWN_KEYS - 1)
+            _require_whole_numbers("areas", locator.areas, 1, 2**31, len(locator.keys))
             tables += ["background", "evidence"]
         for name in tables:
             try:
@@ -121,24 +163,33 @@ class View:
 
     @cached_property
     def keys(self) -> np.ndarray:
-        return key_table(self.colours)
+        """From each coarse colour to its key."""
+        every = np.arange(COLOURS)
+        if self.roles:
+            table = OWN_KEYS + every
+        else:
+            table = KNOWN_KEYS + every * 40503 % 65521 % (KEYS - KNOWN_KEYS)
+        table[self.colours] = np.arange(len(self.colours))
+        return table.astype(np.uint16)
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """For each key, and then for each as scenery: three levels, and a weight in its cell."""
-        return _unpack(self.packed_codes, 2 * KEYS, 4)
+        """Three levels and a weight in its cell: by key, by key as scenery, and by own colour."""
+        own = np.column_stack([own_codes(np.arange(COLOURS)), np.full(COLOURS, MOVING_WEIGHT)])
+        return np.concatenate([_unpack(self.packed_codes, 2 * KEYS, 4), own.astype(np.uint8)])
 
     @cached_property
     def scenery(self) -> np.ndarray:
-        """The key that each pixel had for most of the survey, or else the last key."""
+        """The key that each pixel had for most of the survey, or else NO_KEY."""
         return _unpack(self.packed_scenery, *self.screen)
 
     @cached_property
     def summed_scenery(self) -> Scenery:
         red, green, blue, weight = self.codes.astype(np.int64).T
         pairs = [weight * (red + (green << 32)), weight * blue + (weight - 1 << 32)]
-        of_code, keys = np.stack(pairs, 1), self.scenery * (self.scenery != KEYS - 1)
-        of_pixel = of_code[keys + KEYS * (keys == self.scenery)]
+        of_code, is_steady = np.stack(pairs, 1), self.scenery != NO_KEY
+        keys = np.where(is_steady, self.scenery, 0).astype(np.uint16)
+        of_pixel = of_code[np.where(is_steady, KEYS + keys, 0)]
         sums = np.pad(of_pixel.cumsum(0).cumsum(1), [(1, 0), (1, 0), (0, 0)])
         return Scenery(keys, sums, of_code, self.scenery)
 

@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 
 from agent.core.jit import vectorized
-from agent.envs.view.data import KEYS, KNOWN_KEYS, View, key_table, pack
+from agent.envs.view.data import KEYS, KNOWN_KEYS, MOVING_WEIGHT, NO_KEY, View, own_codes, pack
+from agent.envs.view.levels import find_roles
 from agent.envs.view.player import STEADY, commonest, find_player, flows, scene_turns
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
-_MOVING = 6  # and one that is no scenery, such as a ball in the colour of the walls
+_PALER = 48  # levels, in each plane
 _SPECK = 40  # pixels. A pellet has about 8, and a power pill about 28
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
 # By whether the view follows (down, across), and for each axis that does: the pixels that its
@@ -34,19 +35,27 @@ def _borders(cells: int, side: int, span: tuple[int, int] | None, usual_side: in
     return np.floor(borders + 0.501).astype(int).tolist()
 
 
-def _codes(counts: np.ndarray) -> np.ndarray:
-    """The commonest colour is black. Each next one is far from those before. Scenery is dimmer."""
+def _codes(colours: np.ndarray, counts: np.ndarray, marks_levels: bool) -> np.ndarray:
+    """The commonest colour is black. Each next one is far from those before. Scenery is dimmer.
+
+    If it `marks_levels`, another level's scenery is paler. Colours that play turns into each other
+    may mean the opposite there, so the agent must know the level. Elsewhere it would only confuse.
+    """
     free = [each for each in itertools.product((0, 85, 170, 255), repeat=3) if max(each) == 255]
     chosen = [(0, 0, 0), (0, 0, 255), (255, 0, 0), (0, 255, 0)]
     while free := [each for each in free if each not in chosen]:
         distances = np.square(np.array(free)[:, None] - chosen).sum(2).min(1)
         chosen.append(free[distances.argmax()])
-    levels = [*chosen[:8], *itertools.islice(itertools.cycle(chosen[8:]), KEYS - 8)]
-    weights = np.ones(KEYS)
-    weights[: len(counts)] = np.sqrt(counts.max() / (counts + 1)) / 2
-    weights = weights.clip(1, _HEAVIEST).astype(int)
-    moving = np.where(np.arange(KEYS), (_MOVING * weights).clip(0, 2 * _HEAVIEST), 1)
-    return np.column_stack([[*levels, *np.array(levels) // 2], [*moving, *weights]])
+    levels, weights = np.zeros((KNOWN_KEYS, 3), int), np.ones(KNOWN_KEYS, int)
+    levels[: len(colours)] = own_codes(colours)  # for those past the chosen codes
+    levels[: len(chosen)] = chosen
+    weights[: len(counts)] = (np.sqrt(counts.max() / (counts + 1)) / 2).clip(1, _HEAVIEST)
+    moving_weights = (MOVING_WEIGHT * weights).clip(0, 2 * _HEAVIEST)
+    moving_weights[0] = 1
+    moving = np.column_stack([levels, moving_weights])
+    scenery = np.column_stack([levels // 2, weights])
+    elsewhere = np.column_stack([levels // 2 + _PALER, weights]) if marks_levels else scenery
+    return np.concatenate([moving, elsewhere, scenery, elsewhere])
 
 
 @vectorized
@@ -81,7 +90,7 @@ def _without_specks(scenery: np.ndarray) -> np.ndarray:
     for key in np.unique(scenery[scenery > 0]):
         has_key = scenery == key
         _, patches, facts, _ = cv2.connectedComponentsWithStats(has_key.astype(np.uint8))
-        kept[has_key & (facts[patches, cv2.CC_STAT_AREA] <= _SPECK)] = KEYS - 1
+        kept[has_key & (facts[patches, cv2.CC_STAT_AREA] <= _SPECK)] = NO_KEY
     return kept
 
 
@@ -99,25 +108,42 @@ def fit(
     """
     before, after = _histograms(earlier), _histograms(last)
     counts = np.bincount(palette, (before + after).sum((0, 1)))
-    colours = np.argsort(-counts, kind="stable")[
-        : min(np.count_nonzero(counts), KNOWN_KEYS)
-    ].tolist()
-    keys = key_table(colours)[palette]
-    hidden = sorted(set(keys[_hidden(after, before)].tolist()))
-    only_hidden = keys * np.isin(keys, hidden)
+    colours = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), KNOWN_KEYS)]
+    ranks = np.full(len(counts), NO_KEY, np.uint8)
+    ranks[colours] = np.arange(len(colours))
+    keys = ranks[palette]
+    hidden = set(keys[_hidden(after, before)].tolist()) - {NO_KEY}
+    only_hidden = keys * np.isin(keys, list(hidden))
     for step, screen in enumerate(last):
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
     background, steadiness = commonest(last)
-    scenery = np.where(steadiness >= STEADY, background, KEYS - 1)
+    scenery = np.where(steadiness >= STEADY, background, NO_KEY)
+    areas = after.sum(1) @ (keys[:, None] == np.arange(len(colours)))  # by step and key
     locator, turns = None, False
     if centred:
-        shown, flow = flows(last, background, int(last.max()) + 1)
-        locator = find_player(last, actions, shown, flow, background, steadiness)
-        turns = locator is None and scene_turns(flow, actions)
-    if locator and locator.follows_both_ways:  # no background is taken from such a view's frames
+        shown, flow = flows(last, background, len(colours))
+        found = find_player(last, actions, shown, flow, background, steadiness, areas)
+        turns = found is None and scene_turns(flow, actions)
+        if found:
+            locator = found.locator
+            scenery[found.resting_places] = NO_KEY
+            if hidden:  # a game that flickers also draws its player in turn with other things
+                hidden |= set(locator.keys)
+    roles, has_repainted = find_roles(last, areas, scenery, locator)
+    scrolls = bool(locator and locator.follows_both_ways)
+    if scrolls:  # no background is taken from such a view's frames
         scenery = _without_specks(scenery)
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
-    codes = pack(_codes(counts[colours]))
-    screen = list(last.shape[1:])
-    return View(screen, colours, codes, pack(scenery), rows, columns, locator, hidden, turns)
+    return View(
+        screen=list(last.shape[1:]),
+        colours=colours.tolist(),
+        packed_codes=pack(_codes(colours, counts[colours], marks_levels=scrolls and has_repainted)),
+        packed_scenery=pack(scenery),
+        rows=rows,
+        columns=columns,
+        locator=locator,
+        hidden=sorted(hidden),
+        turns=turns,
+        roles=roles,
+    )

@@ -1,10 +1,12 @@
 """Finding what the actions move, from screens and actions alone."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from agent.core.jit import vectorized
-from agent.envs.view.data import BAND, KEYS, Locator, pack
-from agent.envs.view.lens import locate
+from agent.envs.view.data import BAND, BOX, KEYS, NO_KEY, Locator, pack
+from agent.envs.view.preprocessor import locate
 
 _REACH = 14  # pixels that a thing may move in a step
 _LEAST_SIGHTINGS = 100  # steps. With fewer, agreement with the actions may be luck
@@ -21,6 +23,13 @@ _MOST_JUMPS = 0.05  # of the steps. A life's end makes a few
 _LEAST_ALONE = 1 / 3  # the player's share of all the evidence. With less, it has look-alikes
 _SCENE = 25  # pixels that an action moves, as a deviation. A paddle has about 10
 _LEAST_RANGE = 3  # as a deviation. A sprite that only changes its shape has up to 1
+_ELSEWHERE = 2 * BOX[0]  # rows from the player's centre, past which a pixel is no part of it
+_LOOK_ALIKES = 0.05  # of the steps. A colour that shows more often away from the player is shared
+
+
+class Player(NamedTuple):
+    locator: Locator
+    resting_places: np.ndarray  # by pixel: whether it stood there so long as to pass for scenery
 
 
 @vectorized
@@ -54,7 +63,7 @@ def flows(screens: np.ndarray, background: np.ndarray, keys: int) -> tuple[np.nd
         for y in range(height):
             for x in range(width):
                 key = now[y, x]
-                if key == background[y, x]:
+                if key == background[y, x] or key >= keys:
                     continue
                 shown[key, step, y // BAND] = True
                 for far in range(1, _REACH if before[y, x] != key else 0):
@@ -92,10 +101,9 @@ def _agreement(
         agreed = np.einsum("sba,sa->b", ways, expected)
         trust = np.maximum(agreed / (sightings + _BAND_PRIOR), 0)
         trust /= trust.max() + 1e-9
-    # A band in which the colour was seldom seen leans on the others, unless it is scenery there:
-    # a score in the player's colour stands still in random play, and moves once the agent scores.
+    # A band in which the colour was seldom seen leans on the others, unless it is scenery there.
     overall = max(agreed @ trust / (sightings @ trust + _SCREEN_PRIOR), 0)
-    return np.maximum(agreed + _BAND_PRIOR * overall * (1 - scenery), 0) / (sightings + _BAND_PRIOR)
+    return np.maximum(agreed + _BAND_PRIOR * overall * ~scenery, 0) / (sightings + _BAND_PRIOR)
 
 
 def scene_turns(flow: np.ndarray, actions: np.ndarray) -> bool:
@@ -107,6 +115,34 @@ def scene_turns(flow: np.ndarray, actions: np.ndarray) -> bool:
     )
 
 
+def is_steered(places: np.ndarray, seen: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether what was `seen` at these places is one thing, which moves as the actions say."""
+    both = seen[1:] & seen[:-1]
+    if both.sum() < max(_LEAST_SIGHTINGS, len(seen) / _SEEN_ONE_IN):
+        return False
+    moves = np.diff(places, axis=0)[both]
+    jumps = (abs(moves).max(1) > _JUMP).mean()
+    return bool(_steered(moves, actions[1:][both]).max() > _PLAYER_STEERED and jumps < _MOST_JUMPS)
+
+
+def _in_every_row(
+    evidence: np.ndarray, shown: np.ndarray, scenery: np.ndarray, rows: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """The evidence, raised in each band where a colour is the player's alone.
+
+    Its moves say little where it has seldom been, or could only stand, and it would be lost there.
+    """
+    middles = BAND * np.arange(len(evidence)) + BAND // 2
+    elsewhere = seen[:, None] & (abs(rows[:, None] - middles) > _ELSEWHERE)  # by step and band
+    raised = evidence.copy()
+    for key in np.flatnonzero(evidence.any(0)):
+        is_shared = (shown[key] & elsewhere).sum(0) > _LOOK_ALIKES * elsewhere.sum(0)
+        # A score in the player's colour stands still in random play, and changes later.
+        may_be_score = scenery[:, key] & (shown[key].sum(0) < _LEAST_SIGHTINGS)
+        raised[~is_shared & ~may_be_score, key] = evidence[:, key].max()
+    return raised
+
+
 def find_player(
     screens: np.ndarray,
     actions: np.ndarray,
@@ -114,35 +150,44 @@ def find_player(
     flow: np.ndarray,
     background: np.ndarray,
     steadiness: np.ndarray,
-) -> Locator | None:
-    """`screens` hold keys, and `actions` led to them. None if unsure: a wrong centre hurts."""
-    agreement, scenery = np.zeros((2, shown.shape[2], KEYS))
+    areas: np.ndarray,
+) -> Player | None:
+    """`screens` hold keys, and `actions` led to them. None if unsure: a wrong centre hurts.
+
+    `areas` are the pixels by step and key.
+    """
+    agreement, scenery = np.zeros((shown.shape[2], KEYS)), np.zeros((shown.shape[2], KEYS), bool)
     bands = np.arange(len(background))[:, None] // BAND
-    scenery[bands, np.where(steadiness >= STEADY, background, KEYS - 1)] = 1
+    scenery[bands, np.where(steadiness >= STEADY, background, NO_KEY)] = True
     for key in np.flatnonzero(shown.any(2).sum(1) > _LEAST_SIGHTINGS):
         agreement[:, key] = _agreement(shown[key], flow[key], actions, scenery[:, key])
     shares = agreement / max(agreement.max(), 1e-9)
     shares[shares <= _LEAST_AGREEMENT] = 0
     evidence = np.rint(_MOST_EVIDENCE * shares**2).astype(np.uint8)
     # Where the player often stands, it may have been taken for background.
-    background[(steadiness < STEADY) & (evidence[bands, background] > 0)] = KEYS - 1
+    background[(steadiness < STEADY) & (evidence[bands, background] > 0)] = NO_KEY
 
     found = np.array([locate(screen, background, evidence) for screen in screens])
     places, peaks, totals = found[:, :2], found[:, 2], found[:, 3]
     least = int(np.median(peaks[peaks > 0]) / _FAINT) if peaks.any() else 0
     seen = peaks > least
-    if (both := seen[1:] & seen[:-1]).sum() < max(_LEAST_SIGHTINGS, len(screens) / _SEEN_ONE_IN):
+    if not is_steered(places, seen, actions):
         return None
-    moves = np.diff(places, axis=0)[both]
-    steered = _steered(moves, actions[1:][both])
-    jumps, alone = (abs(moves).max(1) > _JUMP).mean(), np.median(peaks[seen] / totals[seen])
     follows = places[seen].std(0) > _LEAST_RANGE
-    is_one_thing = jumps < _MOST_JUMPS and alone > _LEAST_ALONE
-    if not (steered.max() > _PLAYER_STEERED and is_one_thing and follows.any()):
+    if np.median(peaks[seen] / totals[seen]) <= _LEAST_ALONE or not follows.any():
         return None
     # A paddle crosses the screen in a few steps. With a view that shakes so, Pong stops improving.
-    strides = abs(moves[:, follows]).max(1)
+    strides = abs(np.diff(places, axis=0)[seen[1:] & seen[:-1]][:, follows]).max(1)
     if not follows.all() and np.median(strides[strides > 0]) > _FASTEST:
         return None
+
+    keys = np.flatnonzero(evidence.any(0)).tolist()
+    # It may even have stood there for most of the time. While it is seen, it is somewhere else.
+    resting = np.isin(background, keys) & (commonest(screens[seen][::2])[0] != background)
+    background[resting] = NO_KEY
+    if follows[0]:
+        evidence = _in_every_row(evidence, shown, scenery, places[:, 0], seen)
     usual = np.median(places[seen], axis=0).astype(int).tolist()
-    return Locator(pack(background), pack(evidence), least, usual, follows.tolist())
+    usual_areas = np.median(areas[seen][:, keys], axis=0).astype(int).clip(1).tolist()
+    tables = pack(background), pack(evidence)
+    return Player(Locator(*tables, least, usual, follows.tolist(), keys, usual_areas), resting)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from agent.core.jit import inlined, vectorized
-from agent.envs.view.data import BAND, BOX, KEYS, LOOK_BACK, View
+from agent.envs.view import levels
+from agent.envs.view.data import ALL_KEYS, BAND, BOX, KEYS, LOOK_BACK, NO_KEY, SHARED, TRUSTED, View
 
 _TALL, _WIDE = BOX
 _RUN = 8  # pixels that are passed over at once if none has changed
@@ -14,7 +15,7 @@ _RUN = 8  # pixels that are passed over at once if none has changed
 
 @inlined
 def _differ(one: np.ndarray, other: np.ndarray, start: int, count: int) -> bool:
-    found = np.uint8(0)
+    found = np.uint16(0)
     for at in range(count):
         found |= one[np.uint64(start + at)] ^ other[np.uint64(start + at)]
     return bool(found)
@@ -34,24 +35,48 @@ def follow(indices: np.ndarray, before: np.ndarray, table: np.ndarray, keys: np.
 
 
 @vectorized
-def _is_all(keys: np.ndarray, key: int) -> bool:
+def _count(keys: np.ndarray, before: np.ndarray, counts: np.ndarray) -> None:
+    """Bring `counts`, the pixels by key of `before`, up to date with a screen, and `before` too."""
     for y in range(len(keys)):
-        found = np.uint8(0)
-        for x in range(keys.shape[1]):
-            found |= keys[y, x] ^ np.uint8(key)
-        if found:
-            return False
-    return True
+        if _differ(keys[y], before[y], 0, keys.shape[1]):
+            for x in range(keys.shape[1]):
+                if keys[y, x] != before[y, x]:
+                    counts[before[y, x]] -= 1
+                    counts[keys[y, x]] += 1
+                    before[y, x] = keys[y, x]
 
 
 @vectorized
 def _to_keys(rgb: np.ndarray, table: np.ndarray) -> np.ndarray:
-    keys, levels = np.empty(rgb.shape[:2], np.uint8), rgb.reshape(-1, 3)
+    keys, pixels = np.empty(rgb.shape[:2], np.uint16), rgb.reshape(-1, 3)
     flat = keys.reshape(-1)
     for at in range(len(flat)):
-        red, green, blue = levels[at, 0] >> 3, levels[at, 1] >> 3, levels[at, 2] >> 3
+        red, green, blue = pixels[at, 0] >> 3, pixels[at, 1] >> 3, pixels[at, 2] >> 3
         flat[at] = table[np.uint64(red << 10 | green << 5 | blue)]
     return keys
+
+
+@vectorized
+def _discounted(
+    evidence: np.ndarray, counts: np.ndarray, keys: np.ndarray, areas: np.ndarray
+) -> np.ndarray:
+    """Less evidence for those of the player's colours that have spread (Swain and Ballard 1991).
+
+    Otherwise a large new thing in just one of its colours would outweigh the player.
+    """
+    trust = np.maximum(TRUSTED * SHARED * areas // np.maximum(counts[keys], SHARED * areas), 1)
+    if not len(keys) or trust.min() == trust.max():
+        return evidence
+    lowered = evidence.copy()
+    for at, key in enumerate(keys):
+        lowered[:, key] = evidence[:, key] * trust[at] // trust.max()
+    return lowered
+
+
+@inlined
+def _evidence(weights: np.ndarray, key: int, background: int) -> int:
+    weight: int = weights[np.uint64(min(key, NO_KEY))] * (key != background)
+    return weight
 
 
 @vectorized
@@ -64,7 +89,7 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
         for y in (2 * row, 2 * row + 1):
             shown, still = keys[y], background[y]
             for x in range(2 * width if _differ(shown, still, 0, 2 * width) else 0):
-                sums[row + 1, np.uint64(x // 2 + 1)] += weights[shown[x]] * (shown[x] != still[x])
+                sums[row + 1, np.uint64(x // 2 + 1)] += _evidence(weights, shown[x], still[x])
         for column in range(1, width + 1):
             running += sums[row + 1, column]
             sums[row + 1, column] = running + sums[row, column]
@@ -78,7 +103,7 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
     down = across = 0
     for y in range(2 * top, 2 * (top + _TALL)):
         for x in range(2 * left, 2 * (left + _WIDE)):
-            weight = np.int64(evidence[y // BAND, keys[y, x]]) * (keys[y, x] != background[y, x])
+            weight = _evidence(evidence[y // BAND], keys[y, x], background[y, x])
             down, across = down + weight * y, across + weight * x
     return down // max(peak, 1), across // max(peak, 1), peak, np.int64(sums[height, width])
 
@@ -131,14 +156,23 @@ def _cell_means(
     return out
 
 
-class Lens:
-    """One environment's. It remembers where the player was in the last few steps."""
+class Preprocessor:
+    """Makes one environment's frames. It remembers where the player was in the last few steps."""
 
     def __init__(self, view: View) -> None:
         self._view, self._black = view, int(view.keys[0])
         self._scenery = tuple(view.summed_scenery)
         self._rows, self._columns = np.array(view.rows), np.array(view.columns)
         self._places: deque[list[int] | None] = deque(maxlen=1 + LOOK_BACK)
+        self.place: list[int] | None = None  # of the player on the last screen, if it was seen
+        self._counted, self._counts = np.zeros(view.screen, np.uint16), np.zeros(ALL_KEYS, np.int32)
+        self._counts[0] = self._counted.size
+        if locator := view.locator:
+            self._player = np.array([locator.keys, locator.areas], np.int64)
+        self._roles = None
+        if roles := view.roles:
+            table = np.column_stack([roles.keys, roles.areas, roles.shown_as])
+            self._roles = table, np.array(roles.most), np.array(view.colours)
 
     def reset(self) -> None:
         self._places.clear()
@@ -166,11 +200,16 @@ class Lens:
             or keys.shape[1] < 2 * _WIDE
         ):
             raise ValueError(f"the screen has shape {keys.shape}, not {tuple(view.screen)}")
+        _count(keys, self._counted, self._counts)
         # To ONNX, a black screen stands for the time before an episode's first.
-        black = _is_all(keys, self._black)
+        black = self._counts[self._black] == keys.size
+        if self._roles:
+            keys = levels.recolour(keys, self._counts, *self._roles)
         if locator := view.locator:
-            *found, peak, _ = locate(keys, view.background, view.evidence)
-            self._places.appendleft(found if peak > locator.least and not black else None)
+            evidence = _discounted(view.evidence, self._counts, *self._player)
+            *found, peak, _ = locate(keys, view.background, evidence)
+            self.place = found if peak > locator.least and not black else None
+            self._places.appendleft(self.place)
             row, column = next(filter(None, self._places), locator.usual)
             rows = rows + row if locator.follows[0] else rows
             columns = columns + column if locator.follows[1] else columns

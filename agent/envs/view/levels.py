@@ -1,0 +1,116 @@
+"""Recolouring another level, so that its colours get the codes of the roles that they play.
+
+A role is vacant when its own colour has all but left the screen. The ground's then goes to the
+commonest colour, and any other to the newcomer whose area is nearest to the role's usual one.
+"""
+
+import numpy as np
+
+from agent.core.jit import inlined, vectorized
+from agent.envs.view.data import KEYS, KNOWN_KEYS, OWN_KEYS, Locator, Roles
+
+VACANT = 4  # times fewer pixels than usual, at which a colour has left its role
+NEWCOMER = 2  # times more pixels than it ever had, at which a known colour is free for a new role
+ALIKE = 1024  # the likeness of equal areas, in whole numbers
+_MOST_ROLES = 12  # beside the ground's and the player's. ONNX spells out the steps for each
+_STEADY_AREA = 2  # a role's greatest area over its least. Enemies that are shot vary more
+_STRAY_PIXELS = 2  # on a screen. A colour with fewer off the scenery is nothing but scenery
+_REPAINTED = 0.03  # of a colour's scenery and time. Passing things cover less of it
+_SAMPLED = 10  # steps from one screen that is looked at to the next
+
+
+def find_roles(
+    screens: np.ndarray, areas: np.ndarray, scenery: np.ndarray, player: Locator | None
+) -> tuple[Roles, bool]:
+    """From the survey's screens of keys, their pixels by step and key, and the scenery's map.
+
+    Also gives whether play repaints any colour.
+    """
+    sampled = screens[::_SAMPLED]
+    # By the key of the scenery, and the key that showed there: the pixels on an average screen.
+    covers = np.zeros((KEYS, KEYS))
+    for screen in sampled:
+        pairs = scenery.astype(np.int32) * KEYS + screen
+        covers += np.bincount(pairs.ravel(), minlength=KEYS**2).reshape(KEYS, KEYS) / len(sampled)
+    in_place = covers.diagonal()
+    is_only_scenery = covers.sum(0) - in_place < _STRAY_PIXELS
+
+    least, usual, most = np.percentile(areas, [10, 50, 95], axis=0).astype(int)
+    is_repainted = _repainted(covers)[: len(usual)]
+    is_role = (least > 0) & (most <= _STEADY_AREA * least) & ~is_repainted
+    if player:  # who is often away between lives
+        is_role[player.keys], usual[player.keys] = True, player.areas
+    others = [key for key in np.argsort(-usual, kind="stable").tolist() if key and is_role[key]]
+    spare = [key for key in others if not (player and key in player.keys)][_MOST_ROLES:]
+    keys = [0, *(key for key in others if key not in spare)]
+    shown_as = [KNOWN_KEYS + key if key and is_only_scenery[key] else key for key in keys]
+    return Roles(keys, usual[keys].clip(1).tolist(), shown_as, most.tolist()), bool(
+        is_repainted.any()
+    )
+
+
+def _repainted(covers: np.ndarray) -> np.ndarray:
+    """By key: whether play turns it into another colour in its place, or another into it.
+
+    Areas cannot tell two such colours apart, so they would change roles halfway through a level.
+    """
+    shares = covers[:KNOWN_KEYS, :KNOWN_KEYS] / covers[:KNOWN_KEYS].sum(1, keepdims=True).clip(1)
+    np.fill_diagonal(shares, 0)
+    shares[0], shares[:, 0] = 0, 0  # the ground
+    replaces = shares > _REPAINTED
+    return np.asarray(replaces.any(0) | replaces.any(1))
+
+
+@inlined
+def least_likeness(shown_as: int) -> int:
+    """Things keep about their size from level to level. The scenery may change far more."""
+    return ALIKE // 4 if shown_as >= KNOWN_KEYS else ALIKE // 2
+
+
+@vectorized
+def recolour(
+    keys: np.ndarray,
+    counts: np.ndarray,
+    roles: np.ndarray,
+    most: np.ndarray,
+    colours: np.ndarray,
+) -> np.ndarray:
+    """`keys` itself, or a copy in which newcomers fill the vacant roles.
+
+    `counts` are its pixels by key. Each row of `roles` has a key, an area and the key to show.
+    """
+    is_any_vacant = False
+    for role in range(len(roles)):
+        is_any_vacant |= VACANT * counts[roles[role, 0]] < roles[role, 1]
+    if not is_any_vacant:
+        return keys
+
+    present = np.flatnonzero(counts)
+    areas, shown = counts[present].astype(np.int64), present.copy()
+    is_free = np.ones(len(present), np.bool_)
+    for at, key in enumerate(present):
+        if key < len(most):
+            is_free[at] = areas[at] > NEWCOMER * most[key]
+    for role in range(len(roles)):
+        key, usual, shown_as = roles[role]
+        is_holder = (present == key) & (shown == key)
+        if VACANT * areas[is_holder].sum() >= usual:
+            continue
+        if key == 0:
+            best = areas.argmax()
+        else:
+            likeness = ALIKE * np.minimum(areas, usual) // np.maximum(areas, usual) * is_free
+            best = likeness.argmax()
+            if likeness[best] < least_likeness(shown_as):
+                continue
+        # What is left of the old colour must not share a code with its successor.
+        shown[is_holder], is_free[is_holder] = OWN_KEYS + colours[key], True
+        shown[best], is_free[best] = shown_as, False
+
+    before = keys.reshape(-1)
+    after = before.copy()
+    for changed in np.flatnonzero(shown != present):
+        old, new = np.uint16(present[changed]), np.uint16(shown[changed])
+        for pixel in range(len(before)):
+            after[pixel] = new if before[pixel] == old else after[pixel]
+    return after.reshape(keys.shape)
