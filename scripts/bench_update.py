@@ -17,8 +17,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import agent
 import benchlib
 from agent import config
-from agent.checkpoint import build, snapshots, weights
+from agent.checkpoint import snapshots, weights
 from agent.learning import devices
+from agent.learning.batches import spread_over
 from agent.learning.objectives import Transitions
 from agent.networks.compiled import chain
 from agent.networks.compiled.convolution import Cells
@@ -56,7 +57,7 @@ def cases(snapshot: snapshots.Snapshot) -> dict[str, Callable[[], object]]:
         if "network" not in keys:
             weights.fill(network, snapshot.weights, "the run")
         learner = kind(network, settings, devices.CPU)
-        learner.calibrate(build.spread_over(memory, 1000))
+        learner.calibrate(spread_over(memory, 1000))
         return lambda: learner.learn(memory, 0.4)
 
     network, square = weights.load_network(snapshot, "cpu"), torch.rand(1000, 1000)

@@ -44,7 +44,7 @@ def study(random: np.random.Generator, games: int, seeds: int, spread: float) ->
         for score in scores
     ]
     named = {str(at): each for at, each in enumerate(usual)}
-    return statistics.overall(usual)["intervals"] | {
+    return statistics.overall({str(game): runs for game, runs in enumerate(usual)})["intervals"] | {
         "a game's curve": intervals.of_mean(usual[0]),
         "profile": statistics.profile(usual, THRESHOLD)[1][0],
         "improvement": statistics.improvement(list(zip(better, usual, strict=True)))["interval"],

@@ -14,7 +14,7 @@ from agent.envs.layout import Layout
 from agent.envs.spaces import Wishes
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange.experience import CARRY, NOTES, Header
-from agent.memory import Batch, Proportional, Rank, Replay, Uniform
+from agent.memory import Proportional, Rank, Replay, Uniform
 from agent.memory.frames import quick_bytes
 from agent.memory.returns import Returns
 
@@ -136,12 +136,6 @@ def validation_pool(settings: config.Train, info: EnvInfo, rows: int = 0) -> Rep
 
 def smallest_store(info: EnvInfo) -> str:
     return "raw" if info.kind == "vector" else "compressed"
-
-
-def spread_over(memory: Replay, most: int) -> Batch:
-    """Evenly spaced transitions: no random draw, and no repeats to pass for evidence."""
-    ids = memory.ids()
-    return memory.get(ids[:: math.ceil(len(ids) / most)])
 
 
 def stacker(settings: config.Train, info: EnvInfo, envs: int) -> Replay:

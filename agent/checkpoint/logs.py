@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from agent.envs.spec import EnvInfo, EnvSpec
 from agent.envs.view.data import View
 from agent.exchange import csv_file, database, minari_dataset, observed, own_memory
 from agent.exchange.experience import Header
-from agent.memory import tables
 
 
 class Described(NamedTuple):
@@ -27,22 +27,22 @@ class Described(NamedTuple):
     keys: Values  # under which the data was played, as far as it says
 
 
-def describe(settings: config.Train) -> Described:
+def describe(origin: sources.Origin, settings: config.Train) -> Described:
     """The environment that `memory.load` came from."""
-    text = settings.memory.load or ""
-    if text.startswith(minari_dataset.PREFIX):
-        dataset = minari_dataset.Dataset(text)
-        if dataset.header:
-            return _from_header(text, dataset.header)
-        return _from_spaces(text, dataset.spaces(), settings)
-    if not (path := sources.file_named("memory.load", text)):
-        return _from_snapshot(snapshots.find(text, "memory.load", whole=True))
-    if path.is_dir() or tables.is_table(path):
-        return _from_spaces(text, own_memory.spaces(path), settings)
-    if path.suffix.lower() not in database.SUFFIXES:
-        return _from_spaces(text, csv_file.spaces(path), settings)
-    with closing(database.Database(path)) as opened:
-        return _from_header(text, opened.header)
+    text = origin.address
+    match origin.kind:
+        case "run":
+            return _from_snapshot(snapshots.find(text, "memory.load", whole=True))
+        case "own memory":
+            return _from_spaces(text, own_memory.spaces(Path(text)), settings)
+        case "csv":
+            return _from_spaces(text, csv_file.spaces(Path(text)), settings)
+        case "minari" if not origin.header:
+            return _from_spaces(text, minari_dataset.Dataset(text).spaces(), settings)
+    if origin.header:
+        return _from_header(text, origin.header)
+    with closing(database.Database(Path(text))) as recording:
+        return _from_header(text, recording.header)
 
 
 def _from_snapshot(snapshot: snapshots.Snapshot) -> Described:

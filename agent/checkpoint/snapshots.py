@@ -166,7 +166,7 @@ class Snapshot:
         if (memory.frame_shape, memory.dtype) != (header.blank.shape, header.blank.dtype):
             raise DamagedError(f"{self.folder} is damaged: its memory has other frames.")
         for env in range(memory.envs):
-            actions = memory.column(env, memory.ticks).action
+            actions = memory.column(env, memory.time_steps).action
             if len(wrong := actions[(actions < 0) | (actions >= len(header.actions))]):
                 raise DamagedError(
                     f"{self.folder} is damaged: its memory holds the action {wrong[0]}, "

@@ -2,11 +2,12 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from agent import config
 from agent.checkpoint import build, snapshots
 from agent.config.keys import Values
+from agent.config.schema import NO_ENV
 from agent.core import delimited, files
 from agent.core.errors import UserError
 from agent.envs.spec import EnvInfo
@@ -20,8 +21,16 @@ KEYS = ("memory.load", "demonstrations")
 
 
 class Origin(NamedTuple):
+    """What kind of data a key names, and what that data says of itself."""
+
+    kind: Literal["run", "database", "recording", "csv", "own memory", "minari"]
     address: str  # which means the same from any folder, and at any later time
     header: Header | None  # None if it holds observations, which suit any view
+
+    @property
+    def has_held_out_episodes(self) -> bool:
+        """Whether a run with no env has already set some aside. Its weights may be built on."""
+        return self.kind != "minari" and self.header is not None and self.header.env == NO_ENV
 
     @property
     def view(self) -> View | None:
@@ -60,30 +69,38 @@ def file_named(key: str, text: str) -> Path | None:
 
 def origin(key: str, text: str) -> Origin:
     if text.startswith(minari_dataset.PREFIX):
-        return Origin(text, minari_dataset.Dataset(text).header)
+        return Origin("minari", text, minari_dataset.Dataset(text).header)
     if not (path := file_named(key, text)):
         snapshot = snapshots.find(text, key, whole=True)
-        return Origin(snapshot.address, build.header(snapshot.settings, snapshot.info))
-    if path.is_dir() or path.suffix.lower() in delimited.SUFFIXES or tables.is_table(path):
-        return Origin(str(path.resolve()), None)
+        return Origin("run", snapshot.address, build.header(snapshot.settings, snapshot.info))
+    address = str(path.resolve())
+    if path.is_dir() or tables.is_table(path):
+        return Origin("own memory", address, None)
+    if path.suffix.lower() in delimited.SUFFIXES:
+        return Origin("csv", address, None)
     with closing(database.Database(path)) as opened:
-        return Origin(
-            str(path.resolve()), None if recording.VERSION_KEY in opened.meta else opened.header
-        )
+        if recording.VERSION_KEY in opened.meta:
+            return Origin("recording", address, None)
+        return Origin("database", address, opened.header)
 
 
-def open_source(key: str, text: str, settings: config.Train, info: EnvInfo) -> Source:
-    header, spec = build.header(settings, info), build.env_spec(settings, info)
-    if text.startswith(minari_dataset.PREFIX):
-        return minari_dataset.DatasetSource(text, header, info, spec)
-    if path := file_named(key, text):
-        if path.is_dir() or tables.is_table(path):
-            return OwnMemorySource(path, header, info, spec)
-        if path.suffix.lower() in delimited.SUFFIXES:
-            return csv_file.CsvSource(path, header)
-        if origin(key, text).header:
-            return database.DatabaseSource(path, header)
-        return recording.RecordingSource(path, header, spec)
+def open_source(key: str, origin: Origin, settings: config.Train, info: EnvInfo) -> Source:
+    header, spec, text = (
+        build.header(settings, info),
+        build.env_spec(settings, info),
+        origin.address,
+    )
+    match origin.kind:
+        case "minari":
+            return minari_dataset.DatasetSource(text, header, info, spec)
+        case "own memory":
+            return OwnMemorySource(Path(text), header, info, spec)
+        case "csv":
+            return csv_file.CsvSource(Path(text), header)
+        case "database":
+            return database.DatabaseSource(Path(text), header)
+        case "recording":
+            return recording.RecordingSource(Path(text), header, spec)
 
     def read(snapshot: snapshots.Snapshot) -> Source:
         header.require_same(build.header(snapshot.settings, snapshot.info), text)

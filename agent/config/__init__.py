@@ -3,10 +3,9 @@
 from agent.config.commands import Eval, Export, Inspect, OpensAgent, Play, Reel, Report, Runs
 from agent.config.fields import Command, Role
 from agent.config.keys import check_key, defining, flatten, keys, validate, values, with_role
-from agent.config.schema import Anneal, Game, Loss, Network, Optimizer, Schedule, Train
+from agent.config.schema import Game, Loss, Network, Optimizer, Train
 
 __all__ = [
-    "Anneal",
     "Command",
     "Eval",
     "Export",
@@ -21,7 +20,6 @@ __all__ = [
     "Report",
     "Role",
     "Runs",
-    "Schedule",
     "Train",
     "check_key",
     "defining",

@@ -76,8 +76,10 @@ def refuse(settings: Train, kind: str, chosen: Set[str]) -> None:
         endless = not (schedule.steps or settings.limit or settings.minutes)
         message = f"schedule.{name}.steps is needed, since this run has no limit to follow."
         refusals[message] = schedule.changes and endless
-        message = f"schedule.{name} cannot reach 0 by a geometric shape. Raise its end."
-        refusals[message] = schedule.end == 0 and schedule.shape == "geometric"
+    curves = {f"schedule.{name}": schedule for name, schedule in settings.schedule}
+    for name, curve in (curves | {"epsilon": settings.epsilon, "beta": settings.beta}).items():
+        message = f"{name} cannot reach 0 by a geometric shape. Raise its end."
+        refusals[message] = curve.last(1) == 0 and curve.shape == "geometric"
     for message, applies in refusals.items():
         if applies:
             raise UserError(message)

@@ -31,15 +31,14 @@ from agent.config.fields import (
     key,
     section,
 )
+from agent.config.schedules import ChanceSchedule, Exploration, Horizon, Schedules
 
 OPERATIONAL, FIXED, INHERITED, SHAPE = Role.OPERATIONAL, Role.FIXED, Role.INHERITED, Role.SHAPE
 Side = Annotated[Size, Field(le=1024)]
-Horizon = Annotated[Size, Field(le=1000)]
 
 _ATARI = Only("on Atari", lambda _, kind: kind == "atari")
 _SCREENS = Only("on screens", lambda _, kind: kind in ("atari", "console", "image"))
 _LIVES = Only("on Atari and consoles", lambda _, kind: kind in ("atari", "console"))
-_NO_LR_END = Only("without schedule.lr.end", lambda s, _: s.schedule.lr.end is None)
 _DUELING = Only("with network.dueling", lambda s, _: s.network.dueling)
 _NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
 _MOTION = Only("with network.trunk=motion", lambda s, _: s.network.trunk == "motion")
@@ -158,54 +157,6 @@ class Optimizer(Section):
     eps: Positive = key(1.5e-4, "the optimiser's epsilon", only=_OUR_OPTIMIZER)
     clip: Amount = key(0, "the largest gradient norm, or 0")
     weight_decay: Amount = key(0, "each update shrinks the weights by `lr` times this, as in AdamW")
-
-
-class Schedule(Section):
-    start: Chance = key(1, "its value when learning begins")
-    end: Chance = key(1, "its last value")
-    steps: Size = key(1, "the steps between them")
-    shape: Literal["linear", "exponential"] = key(
-        "linear", "if exponential, `steps` is the time constant"
-    )
-    off_after: Size | None = key(None, "the steps after which it is 0")
-
-
-class Exploration(Schedule):
-    hold: Size = key(1, "the most steps that a random action is held for")
-
-
-class Anneal(Section):
-    """From a key's own value to `end`."""
-
-    end: Amount | None = key(None, "its last value; null keeps it constant")
-    steps: Size | None = key(None, "the steps to get there; null for the run's whole budget")
-    shape: Literal["linear", "geometric", "cosine"] = key("linear", "the shape of its curve")
-
-    @property
-    def changes(self) -> bool:
-        return self.end is not None
-
-
-class GammaAnneal(Anneal):
-    end: Chance | None = key(None, "its last value; null keeps it constant")
-
-
-class HorizonAnneal(Anneal):
-    end: Horizon | None = key(None, "its last value; null keeps it constant", FIXED)
-
-
-class RateAnneal(Anneal):
-    share: Chance = key(1, "its last value as a share of `lr`", only=_NO_LR_END)
-
-    @property
-    def changes(self) -> bool:
-        return self.end is not None or self.share < 1
-
-
-class Schedules(Section):
-    lr: RateAnneal = section(RateAnneal, "the learning rate")
-    gamma: GammaAnneal = section(GammaAnneal, "gamma")
-    n_step: HorizonAnneal = section(HorizonAnneal, "n")
 
 
 class Memory(Section):
@@ -340,7 +291,7 @@ class Train(Command):
     loss: Loss = section(Loss)
     optimizer: Optimizer = section(Optimizer)
     epsilon: Exploration = section(Exploration, "exploration")
-    beta: Schedule = section(Schedule, "the importance exponent")
+    beta: ChanceSchedule = section(ChanceSchedule, "the importance exponent")
     schedule: Schedules = section(Schedules)
     imitation: Imitation = section(Imitation)
     stalling: Stalling = section(Stalling)

@@ -149,6 +149,15 @@ def read_manifest(
         raise UserError(f"{error.filename or folder} cannot be read: {error.strerror}.") from None
 
 
+def _has_damaged_version(manifest: dict[str, Any], newest_version: int) -> bool:
+    """Whether its checksum is right for a known version that differs from its own in one bit."""
+    return any(
+        manifest.get("checksum") == _own_checksum(manifest | {"format_version": known})
+        for known in range(1, newest_version + 1)
+        if (known ^ int(manifest["format_version"])).bit_count() == 1
+    )
+
+
 def _read_manifest(
     folder: Path, kind: str, newest_version: int, verify: Iterable[str] | None
 ) -> dict[str, Any]:
@@ -158,9 +167,7 @@ def _read_manifest(
         version = int(manifest["format_version"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         raise DamagedError(f"{path} is damaged: it cannot be read.") from None
-    # One flipped bit can turn a version that we know into a higher one. The checksum then shows it.
-    earlier = (manifest | {"format_version": version ^ 1 << bit} for bit in range(4))
-    if version > newest_version and manifest.get("checksum") not in {*map(_own_checksum, earlier)}:
+    if version > newest_version and not _has_damaged_version(manifest, newest_version):
         raise UserError(
             f"{folder} has a newer format (version {version}; this release "
             f"reads up to {newest_version}). Upgrade agent to open it."

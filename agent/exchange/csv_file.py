@@ -33,7 +33,7 @@ def export(experience: Experience, path: Path) -> int:
 
 def _lines(memory: Replay, header: Header) -> Iterator[list[str]]:
     for env in range(memory.envs):
-        for piece in pieces(memory.ticks[1:], header.chunk_rows):
+        for piece in pieces(memory.time_steps[1:], header.chunk_rows):
             column = memory.column(env, piece)
             frames = memory.column_frames(env, range(piece.start - 1, piece.stop)).astype(str)
             steps = (column.action, column.reward, column.terminal.astype(int))

@@ -4,14 +4,14 @@ import json
 import sqlite3
 import struct
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from agent.core import files, sqlite_file
+from agent.core import sqlite_file
 from agent.core.errors import UserError
 from agent.exchange import schema
 from agent.exchange.experience import Experience, Header, check_size, fits_float32
@@ -21,36 +21,15 @@ LARGEST_FILE = 100 * 10**9
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
-def _require_unused(path: Path) -> None:
-    """A trainer holds its database open in WAL mode, which no one else can then leave."""
-    if path.exists():
-        with closing(sqlite3.connect(path, timeout=0)) as connection:
-            try:
-                connection.execute("PRAGMA journal_mode = DELETE")
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-                    raise UserError(
-                        f"{path} is in use, perhaps by a trainer. Choose another name."
-                    ) from None
-
-
 def export(experience: Experience, path: Path) -> int:
-    _require_unused(path)
-    with files.whole_file(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
-        try:
-            connection.execute("PRAGMA journal_mode = OFF")  # a failure discards the whole file
-            schema.create(connection, experience.header, schema.about(experience, None))
-            chunk_rows = experience.header.chunk_rows
-            rows = sum(
-                schema.insert(connection, lane, lane.memory.ticks, chunk_rows)
-                for lane in schema.lanes(experience)
-            )
-            connection.commit()
-        except sqlite3.OperationalError as error:
-            raise OSError(f"{path} cannot be written: {error}.") from None
-        for suffix in ("-wal", "-shm", "-journal"):  # a replaced database's would corrupt this one
-            path.with_name(path.name + suffix).unlink(missing_ok=True)
-    return rows
+    """Returns the number of rows."""
+    with sqlite_file.writing(path) as connection:
+        schema.create(connection, experience.header, schema.about(experience, None))
+        chunk_rows = experience.header.chunk_rows
+        return sum(
+            schema.insert(connection, lane, lane.memory.time_steps, chunk_rows)
+            for lane in schema.lanes(experience)
+        )
 
 
 @contextmanager
@@ -64,12 +43,6 @@ def _reading(path: Path) -> Iterator[None]:
 def is_empty(path: Path) -> bool:
     with _reading(path), closing(sqlite_file.connect(path)) as connection:
         return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
-
-
-def leave_as_one_file(connection: sqlite3.Connection) -> None:
-    with suppress(sqlite3.Error):  # such a file opens in a read-only folder too
-        connection.execute("PRAGMA journal_mode = DELETE")
-    connection.close()
 
 
 def belongs_to(path: Path, run_id: str) -> bool:
@@ -162,9 +135,9 @@ class DatabaseSource(Database):
             )
         )
         since = edge[0][0] if edge and edge[0][0] is not None else -np.inf
-        self.left_out = next(self.query(f"SELECT count(*) {pool} AND step < ?", validation, since))[
-            0
-        ]
+        (self.left_out,) = next(
+            self.query(f"SELECT count(*) {pool} AND step < ?", validation, since)
+        )
         chunk: list[tuple[Any, ...]] = []
         last_id = last_emulator = None
         for row_id, emulator, *values in self.query(

@@ -107,8 +107,8 @@ class Experience:
         return self.validation if validation else self.training
 
 
-def pieces(ticks: range, size: int) -> Iterator[range]:
-    return (ticks[start : start + size] for start in range(0, len(ticks), size))
+def pieces(time_steps: range, size: int) -> Iterator[range]:
+    return (time_steps[start : start + size] for start in range(0, len(time_steps), size))
 
 
 def fits_float32(value: object) -> bool:
@@ -142,16 +142,16 @@ class MemorySource:
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         memory, header = self._experience.pool(validation), self._experience.header
-        ticks = memory.ticks[-math.ceil(wanted / memory.envs) :]
-        self.left_out = (len(memory.ticks) - len(ticks)) * memory.envs
+        time_steps = memory.time_steps[-math.ceil(wanted / memory.envs) :]
+        self.left_out = (len(memory.time_steps) - len(time_steps)) * memory.envs
         for env in range(memory.envs):
-            for piece in pieces(ticks, header.chunk_rows):
+            for piece in pieces(time_steps, header.chunk_rows):
                 column, chunk = memory.column(env, piece), np.zeros(len(piece), header.record)
                 chunk["frame"] = memory.column_frames(env, piece)
                 for name in ("action", "reward", "first", "terminal"):
                     chunk[name] = getattr(column, name)
                 _, game, chunk["score"], chunk["lives"] = column.notes.T
-                chunk["first"][0] |= piece.start == ticks.start
+                chunk["first"][0] |= piece.start == time_steps.start
                 yield chunk[game != PADDING]
 
     def close(self) -> None:

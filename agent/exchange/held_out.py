@@ -20,21 +20,10 @@ def is_held_out(episodes: np.ndarray) -> np.ndarray:
     return place == ONE_IN - 1 - (ONE_IN * (block * golden_ratio % 1)).astype(int)
 
 
-class HeldOutEpisodes:
-    """All the rows of another source, dealt anew to training and to validation."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.name, self.gaps, self.left_out = source.name, 0, 0
-
-    def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
-        source, last = self._source, -1
-        source.gaps = 0
-        for chunk in chain(source.rows(False, ALL_ROWS), source.rows(True, ALL_ROWS)):
-            episodes = last + np.cumsum(chunk["first"])
-            last += int(chunk["first"].sum())
-            yield chunk[is_held_out(episodes) == validation]
-        self.gaps = source.gaps
-
-    def close(self) -> None:
-        self._source.close()
+def dealt(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each chunk of all a source's rows, as the rows for training and those that are held out."""
+    last = -1
+    for chunk in chain(source.rows(False, ALL_ROWS), source.rows(True, ALL_ROWS)):
+        is_held = is_held_out(last + np.cumsum(chunk["first"]))
+        last += int(chunk["first"].sum())
+        yield chunk[~is_held], chunk[is_held]

@@ -14,27 +14,36 @@ import zstandard
 
 from agent.core.errors import UserError
 from agent.exchange.experience import ALL_ROWS, Header, Source, pieces
+from agent.exchange.held_out import dealt
 from agent.memory import Replay
 
 log = logging.getLogger(__name__)
 
 
 class _Spool:
-    def __init__(self, file: IO[bytes], header: Header, chunks: Iterable[np.ndarray]) -> None:
+    """Rows in a temporary file, as compressed pages. Call `finish` before reading any."""
+
+    def __init__(self, file: IO[bytes], header: Header) -> None:
         self._file, self.record, self.page_rows = file, header.record, header.chunk_rows
-        self._offsets = [0]
-        self.length = games = 0
-        pending = np.zeros(0, self.record)
+        self._offsets, self._pending = [0], np.zeros(0, self.record)
+        self.length = self._games = 0
+
+    @property
+    def transitions(self) -> int:
+        return self.length - self._games
+
+    def add(self, chunks: Iterable[np.ndarray]) -> None:
         for chunk in chunks:
             # Loaded games count down from -1, apart from those that the new run will play.
-            chunk["game"] = games - np.cumsum(chunk["first"])
-            games -= int(chunk["first"].sum())
-            pending = np.concatenate([pending, chunk])
-            while len(pending) >= self.page_rows:
-                self._append(pending[: self.page_rows])
-                pending = pending[self.page_rows :]
-        self._append(pending)
-        self.transitions = self.length + games
+            chunk["game"] = -self._games - np.cumsum(chunk["first"])
+            self._games += int(chunk["first"].sum())
+            self._pending = np.concatenate([self._pending, chunk])
+            while len(self._pending) >= self.page_rows:
+                page, self._pending = np.split(self._pending, [self.page_rows])
+                self._append(page)
+
+    def finish(self) -> None:
+        self._append(self._pending)
 
     def _append(self, page: np.ndarray) -> None:
         written = self._file.write(zstandard.compress(page.tobytes(), 1))
@@ -75,17 +84,20 @@ def _columns(spool: _Spool, memory: Replay) -> list[range]:
 def _fill(spool: _Spool, memory: Replay) -> None:
     columns = _columns(spool, memory)
     height = max(map(len, columns))
-    extras = {name: np.stack([blank] * memory.envs) for name, blank in memory.extras.items()}
-    for ticks in pieces(range(height), spool.page_rows):
-        block = np.zeros((len(ticks), memory.envs), spool.record)
+    extras = {name: np.stack([blank] * memory.envs) for name, blank in memory.fields.extras.items()}
+    for time_steps in pieces(range(height), spool.page_rows):
+        block = np.zeros((len(time_steps), memory.envs), spool.record)
         block["first"] = True  # short columns are padded in front, which is evicted first
         for env, column in enumerate(columns):
             padding = height - len(column)
-            if part := column[max(ticks.start - padding, 0) : max(ticks.stop - padding, 0)]:
+            if part := column[
+                max(time_steps.start - padding, 0) : max(time_steps.stop - padding, 0)
+            ]:
                 block[-len(part) :, env] = spool.read(part)
                 block["first"][-len(part), env] |= part.start == column.start
         block["terminal"] &= ~block["first"]  # what led to a first row is not in this memory
-        notes = np.stack([0 * block["game"], block["game"], block["score"], block["lives"]], axis=2)
+        clock = np.zeros(block.shape)  # they were played before the run's first step
+        notes = np.stack([clock, block["game"], block["score"], block["lives"]], axis=2)
         fields = [block[name] for name in ("frame", "action", "reward", "first", "terminal")]
         for row in zip(*fields, notes, strict=True):
             memory.add(*row, extras=extras)
@@ -95,7 +107,9 @@ def _fill(spool: _Spool, memory: Replay) -> None:
 def load_whole(source: Source, header: Header, with_room: Callable[[int], Replay]) -> Replay:
     """All of a source's training rows, in a memory that is made for so many."""
     with tempfile.TemporaryFile() as file:
-        spool = _Spool(file, header, source.rows(False, ALL_ROWS))
+        spool = _Spool(file, header)
+        spool.add(source.rows(False, ALL_ROWS))
+        spool.finish()
         if not spool.transitions:
             raise UserError(f"{source.name} holds no transitions to learn from.")
         _fill(spool, memory := with_room(spool.length))
@@ -110,20 +124,30 @@ def load(
     make_pool: Callable[[int], Replay],
     most: int | None,
     most_held_out: int | None,
+    holds_out: bool = False,
 ) -> tuple[Replay, Replay]:
     """A new run's training memory and validation pool, each made for the source's rows.
 
-    With `most` or `most_held_out`, only so many of the newest are kept.
+    With `most` or `most_held_out`, only so many of the newest are kept. If it `holds_out`,
+    the pool gets a share of all the episodes, and not the source's own validation rows.
     """
     with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as other_file:
-        spool = _Spool(file, header, source.rows(False, most or ALL_ROWS))
-        total = spool.length + source.left_out
-        held_out = _Spool(other_file, header, source.rows(True, most_held_out or ALL_ROWS))
+        spool, held_out, left_out = _Spool(file, header), _Spool(other_file, header), 0
+        if holds_out:
+            for training_rows, held_out_rows in dealt(source):
+                spool.add([training_rows])
+                held_out.add([held_out_rows])
+        else:
+            spool.add(source.rows(False, most or ALL_ROWS))
+            left_out = source.left_out
+            held_out.add(source.rows(True, most_held_out or ALL_ROWS))
+        spool.finish()
+        held_out.finish()
         if not spool.transitions:
             raise UserError(f"{source.name} holds no transitions to learn from.")
         _fill(spool, memory := make_memory(spool.length))
         _fill(held_out, validation := make_pool(most_held_out or held_out.length))
-    if total > _room(memory):
+    if (total := spool.length + left_out) > _room(memory):
         log.warning(
             f"{source.name} has {total:,} rows, and memory.capacity={memory.capacity:,}: "
             f"keeping the newest {_room(memory):,}."

@@ -3,12 +3,11 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import numpy as np
 
-from agent.core import files
+from agent.core import files, sqlite_file
 from agent.core.errors import UserError
 from agent.exchange import database, schema
 from agent.exchange.experience import Experience
@@ -25,7 +24,7 @@ class Mirror:
     def check(text: str, run_id: str) -> None:
         """Refuse a path that cannot be written, or that holds anything but this run's database."""
         path = files.output_path(text, "memory.sqlite", database.SUFFIXES)
-        files.require_own(path.parent, [path.name + each for each in ("-wal", "-shm", "-journal")])
+        sqlite_file.require_own_companions(path)
         if path.exists() and not database.is_empty(path):
             with closing(database.Database(path)) as existing:
                 if existing.meta.get("run_id") != run_id:
@@ -37,8 +36,8 @@ class Mirror:
     def __init__(self, path: str, run_id: str, experience: Experience) -> None:
         self._path, self._experience, self._run_id = path, experience, run_id
         self._lanes = schema.lanes(experience)
-        self._connection = sqlite3.connect(path, timeout=2, isolation_level=None)
-        # Per lane, the first tick whose return or priority may be missing. None before any batch.
+        self._file = sqlite_file.Growing(path)
+        # By lane, the first time step whose return or priority may be missing. None at first.
         self._unsettled: list[int] | None = None
         self._written: list[int] = []
         self._failed = False
@@ -53,14 +52,14 @@ class Mirror:
         if self._failed:
             return
         try:
-            with self._transaction():
+            with self._file.transaction() as connection:
                 if self._unsettled is None:
-                    self._create_if_empty()
-                unsettled = [self._level(lane, refresh) for lane in self._lanes]
+                    self._create_if_empty(connection)
+                unsettled = [self._level(connection, lane, refresh) for lane in self._lanes]
             self._unsettled = unsettled
-            self._written = [lane.memory.ticks.stop for lane in self._lanes]
+            self._written = [lane.memory.time_steps.stop for lane in self._lanes]
         except sqlite3.Error as error:
-            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+            if sqlite_file.is_busy(error):
                 log.warning("Another program is writing to %s. Its update is put off.", self._path)
             else:
                 text = (
@@ -71,28 +70,18 @@ class Mirror:
         self._synced_at = time.monotonic()
 
     def close(self) -> None:
-        database.leave_as_one_file(self._connection)
+        self._file.close()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._connection.execute("PRAGMA journal_mode = WAL")  # readers never block the run
-        self._connection.execute("PRAGMA synchronous = NORMAL")
-        with self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield
+    def _create_if_empty(self, connection: sqlite3.Connection) -> None:
+        experience = self._experience
+        if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            schema.create(connection, experience.header, schema.about(experience, self._run_id))
+        gamma = experience.training.gamma
+        connection.execute("UPDATE meta SET value = ? WHERE key = 'gamma'", [gamma])
 
-    def _create_if_empty(self) -> None:
-        if not self._connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            schema.create(
-                self._connection,
-                self._experience.header,
-                schema.about(self._experience, self._run_id),
-            )
-        gamma = self._experience.training.gamma
-        self._connection.execute("UPDATE meta SET value = ? WHERE key = 'gamma'", [gamma])
-
-    def _level(self, lane: Lane, refresh: bool) -> int:
-        connection, held = self._connection, lane.memory.ticks
+    def _level(self, connection: sqlite3.Connection, lane: Lane, refresh: bool) -> int:
+        """Returns the first time step whose return or priority may yet change."""
+        held = lane.memory.time_steps
         base, chunk_rows = lane.id_at(0), self._experience.header.chunk_rows
         # Rows that were evicted, and after a resume the rows from beyond the snapshot.
         for start, stop in ((0, held.start), (held.stop, schema.IDS_PER_EMULATOR)):
@@ -114,7 +103,7 @@ class Mirror:
         # A long game's open rows are left alone until their return is known.
         recent = max(written - lane.memory.n_step, stale)
         settled = recent if refresh or self._unsettled is None else min(stale + known, recent)
-        for ticks in (range(stale, settled), range(recent, written)):
-            schema.refresh(connection, lane, ticks)
+        for time_steps in (range(stale, settled), range(recent, written)):
+            schema.refresh(connection, lane, time_steps)
         schema.insert(connection, lane, range(written, held.stop), chunk_rows)
         return min(stale + known, max(held.stop - lane.memory.n_step, stale))

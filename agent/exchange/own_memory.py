@@ -76,7 +76,7 @@ class OwnMemorySource:
             return iter(())
         if self._path.is_dir():
             memory = Replay.load(self._path)
-            shape = getattr(memory.frame_blanks, "shape", None)
+            shape = getattr(memory.fields.frame, "shape", None)
             are_frames = shape == self._wanted.blank.shape and not self._wanted.is_vector
             return observed.rows(
                 self.name,

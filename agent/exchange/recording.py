@@ -1,7 +1,6 @@
 """`play record=`: a database of a person's steps, with each observation as it came."""
 
 import io
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
-from agent.core import files, persistence
+from agent.core import persistence, sqlite_file
 from agent.core.errors import UserError
 from agent.core.state import State, read_state, write_state
 from agent.envs.emulator import TimeStep
@@ -22,6 +21,7 @@ from agent.exchange.experience import Header
 VERSION_KEY, VERSION = "recording_version", 1
 FRAME_SIDE = 84  # of the pictures in `states`, which are for people to look at
 _LARGEST_STEP = 10**8
+_OBSERVATIONS = "CREATE TABLE observations (id INTEGER PRIMARY KEY, content BLOB)"
 # These keys only say how observations become frames and returns, or how a choice was carried out.
 _FREE = ("sticky", "observation.skip", "game.view", "game.max_pool", "game.life_loss")
 
@@ -42,7 +42,7 @@ class Recording:
     def __init__(self, path: Path, header: Header, layout: Layout) -> None:
         self._layout = layout
         header = _binding(replace(header, blank=layout.blank_frame(FRAME_SIDE, FRAME_SIDE)))
-        files.require_own(path.parent, [f"{path.name}-journal"])
+        sqlite_file.require_own_companions(path)
         is_new = not path.exists() or database.is_empty(path)
         if not is_new:
             with closing(database.Database(path)) as opened:
@@ -50,19 +50,13 @@ class Recording:
                     raise UserError(f"record={path} is no recording of play. Choose another file.")
                 _require_known(opened)
                 header.require_same(opened.header, str(path))
-        self._connection = connection = sqlite3.connect(path, isolation_level=None)
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = NORMAL")
-        if is_new:
-            with connection:
-                connection.execute("BEGIN")
+        self._file = sqlite_file.Growing(path)
+        with self._file.transaction() as connection:
+            if is_new:
                 schema.create(connection, header, {VERSION_KEY: VERSION})
-                connection.execute(
-                    "CREATE TABLE observations (id INTEGER PRIMARY KEY, content BLOB)"
-                )
-        self._episode = connection.execute("SELECT coalesce(max(game), 0) FROM states").fetchone()[
-            0
-        ]
+                connection.execute(_OBSERVATIONS)
+            newest = connection.execute("SELECT coalesce(max(game), 0) FROM states")
+            (self._episode,) = newest.fetchone()
 
     def add(self, action: int | None, step: TimeStep, raw: State) -> None:
         """With no action, this is where the person took the controls."""
@@ -83,8 +77,7 @@ class Recording:
             first,
             terminal,
         )
-        with self._connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
+        with self._file.transaction() as connection:
             row = connection.execute(
                 "INSERT INTO states (emulator, is_validation, game, action, reward, score, lives, "
                 "first, terminal, frame) VALUES (0, 0, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -95,7 +88,7 @@ class Recording:
             connection.execute("INSERT OR REPLACE INTO observations VALUES (?, ?)", (row, packed))
 
     def close(self) -> None:
-        database.leave_as_one_file(self._connection)
+        self._file.close()
 
 
 class RecordingSource(database.Database):

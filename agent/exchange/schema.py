@@ -48,8 +48,8 @@ class Lane(NamedTuple):
     emulator: int
     is_validation: bool
 
-    def id_at(self, tick: int) -> int:
-        return self.emulator * IDS_PER_EMULATOR + tick
+    def id_at(self, time_step: int) -> int:
+        return self.emulator * IDS_PER_EMULATOR + time_step
 
 
 def lanes(experience: Experience) -> list[Lane]:
@@ -97,10 +97,10 @@ def _discount(
 
 
 def returns(lane: Lane, start: int) -> np.ndarray:
-    """The discounted return after each tick from `start` on; NaN where it has not ended yet."""
-    ticks = range(start, lane.memory.ticks.stop)
-    out, last = np.empty(len(ticks), np.float32), np.nan
-    for piece in reversed(list(pieces(ticks, _CHUNK))):
+    """The discounted return after each time step from `start` on; NaN if it has not ended."""
+    time_steps = range(start, lane.memory.time_steps.stop)
+    out, last = np.empty(len(time_steps), np.float32), np.nan
+    for piece in reversed(list(pieces(time_steps, _CHUNK))):
         column = lane.memory.column(lane.env, piece)
         part = out[piece.start - start : piece.stop - start]
         last = _discount(
@@ -115,32 +115,34 @@ def encode(frames: np.ndarray) -> list[Any]:
     return [f"[{','.join(values)}]" for values in frames.astype(str).tolist()]
 
 
-def insert(connection: sqlite3.Connection, lane: Lane, ticks: range, chunk_rows: int) -> int:
+def insert(connection: sqlite3.Connection, lane: Lane, time_steps: range, chunk_rows: int) -> int:
     """Returns the number of rows written."""
-    before, following = connection.total_changes, returns(lane, ticks.start)
-    for piece in pieces(ticks, chunk_rows):
-        rows = _rows(lane, piece, following[piece.start - ticks.start :][: len(piece)])
+    before, following = connection.total_changes, returns(lane, time_steps.start)
+    for piece in pieces(time_steps, chunk_rows):
+        rows = _rows(lane, piece, following[piece.start - time_steps.start :][: len(piece)])
         connection.executemany(f"INSERT OR REPLACE INTO states VALUES (?{', ?' * 13})", rows)
     return connection.total_changes - before
 
 
-def _rows(lane: Lane, ticks: range, following: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    column = lane.memory.column(lane.env, ticks)
+def _rows(lane: Lane, time_steps: range, following: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    column = lane.memory.column(lane.env, time_steps)
     step, game, score, lives = column.notes.T
     action = np.where(column.first, np.nan, column.action)  # SQLite stores NaN as NULL
     numbers: tuple[np.ndarray, ...] = (step, game, action, column.reward, score, lives, following)
     numbers += (column.first, column.terminal, column.priority)
-    frames = encode(lane.memory.column_frames(lane.env, ticks))
-    for tick, values, frame in zip(ticks, np.array(numbers, float).T.tolist(), frames, strict=True):
+    frames = encode(lane.memory.column_frames(lane.env, time_steps))
+    for time_step, values, frame in zip(
+        time_steps, np.array(numbers, float).T.tolist(), frames, strict=True
+    ):
         if values[1] != PADDING:
-            yield (lane.id_at(tick), lane.emulator, *values, int(lane.is_validation), frame)
+            yield (lane.id_at(time_step), lane.emulator, *values, int(lane.is_validation), frame)
 
 
-def refresh(connection: sqlite3.Connection, lane: Lane, ticks: range) -> None:
+def refresh(connection: sqlite3.Connection, lane: Lane, time_steps: range) -> None:
     """Rewrite what changes after a row is added: its return and its priority."""
-    following = returns(lane, ticks.start)
-    for piece in pieces(ticks, _CHUNK):
-        values = following[piece.start - ticks.start :][: len(piece)].tolist()
+    following = returns(lane, time_steps.start)
+    for piece in pieces(time_steps, _CHUNK):
+        values = following[piece.start - time_steps.start :][: len(piece)].tolist()
         priorities = lane.memory.column(lane.env, piece).priority.tolist()
         connection.executemany(
             "UPDATE states SET discounted_return = ?, priority = ? WHERE id = ?",

@@ -6,8 +6,9 @@ from agent.core import privacy
 from agent.envs import scores
 from agent.graphics import report_cells as cells
 from agent.graphics import tables
-from agent.graphics.report_cells import Fields, Rows
-from agent.graphics.report_figure import Study, games_of, has_human_scores
+from agent.graphics.report_cells import Rows
+from agent.graphics.report_fields import Configuration, Study
+from agent.graphics.report_figure import games_of, has_human_scores
 
 _MOST_COLUMNS = 4  # configurations that fit across a page. The others go into further tables
 _MOST_NAMED = 5  # of the runs that are not counted
@@ -44,7 +45,7 @@ def _tables(study: Study) -> list[_Table]:
     return found
 
 
-def _scores(study: Study, shown: list[Fields]) -> _Table:
+def _scores(study: Study, shown: list[Configuration]) -> _Table:
     references = ["Random", "Human"] if has_human_scores(study) else []
     rows = [["Game", *references, *(each["name"] for each in shown)]]
     for game in games_of(study):
@@ -59,12 +60,12 @@ def _scores(study: Study, shown: list[Fields]) -> _Table:
     return _Table(rows, totals, _caption(study, shown, bool(totals), is_marked))
 
 
-def _cell(game: str, configuration: Fields) -> str:
+def _cell(game: str, configuration: Configuration) -> str:
     entry = configuration["games"].get(game)
     return cells.score(entry) + ("*" if entry and cells.remark(game, entry) else "")
 
 
-def _caption(study: Study, shown: list[Fields], has_totals: bool, is_marked: bool) -> str:
+def _caption(study: Study, shown: list[Configuration], has_totals: bool, is_marked: bool) -> str:
     counts = sorted({entry["runs"] for each in shown for entry in each["games"].values()})
     seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
     spread = f"the mean ± the standard deviation over {seeds} seeds" if seeds != "1" else "one seed"

@@ -77,7 +77,7 @@ def _memory(band: SubFigure, strip: SubFigure, memory: Replay, info: EnvInfo) ->
     by_priority.hist(priorities, bins=40, log=True)
     charts.label(by_priority, "Priorities", "priority", "transitions")
 
-    columns = [memory.column(env, memory.ticks) for env in range(memory.envs)]
+    columns = [memory.column(env, memory.time_steps) for env in range(memory.envs)]
     rewards = np.concatenate([column.reward[~column.first] for column in columns])
     values, counts = np.unique(rewards, return_counts=True)
     if len(values) <= 8:

@@ -12,8 +12,9 @@ import jinja2
 from agent.core import delimited, privacy
 from agent.graphics import charts, report_figure, tables
 from agent.graphics import report_cells as cells
-from agent.graphics.report_cells import Fields, Rows
-from agent.graphics.report_figure import Study, games_of
+from agent.graphics.report_cells import Rows
+from agent.graphics.report_fields import Configuration, Improvement, Study
+from agent.graphics.report_figure import games_of
 
 _SPREADSHEET_NUMBERS = ("runs", "mean", "std", "human_normalized", "episodes", "cut", "met_limit")
 _SPREADSHEET_HEADER = ("configuration", "game", *_SPREADSHEET_NUMBERS, "source")
@@ -49,7 +50,7 @@ def _overall_rows(study: Study) -> Rows:
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def _published_rows(configuration: Fields) -> Rows:
+def _published_rows(configuration: Configuration) -> Rows:
     """With a header. Empty if no published agent matches."""
     agents, atari5 = configuration["published"], configuration["overall"]["atari5"]
     rows = [["Game", "yours", *(each["name"] for each in agents)]]
@@ -78,9 +79,10 @@ def _improvement_section(study: Study) -> _Section:
     return _Section("Probability of improvement", about, [header, *rows] if rows else [])
 
 
-def _verdict(comparison: Fields) -> str:
+def _verdict(comparison: Improvement) -> str:
     if comparison["decided"]:
-        return f"{comparison['of' if comparison['probability'] > 0.5 else 'over']} is better"
+        better = comparison["of"] if comparison["probability"] > 0.5 else comparison["over"]
+        return f"{better} is better"
     if more := comparison["more_seeds"]:
         return f"these runs cannot decide; about {more} more seeds of each might"
     return "these runs cannot decide, and show too little difference to say how many would"
@@ -140,7 +142,7 @@ def spreadsheet(study: Study) -> list[list[object]]:
     rows: list[list[object]] = [[*_SPREADSHEET_HEADER]]
     for each in study["configurations"]:
         rows += [
-            [each["name"], game, *(entry[n] for n in names), None]
+            [each["name"], game, *map(entry.get, names), None]
             for game, entry in each["games"].items()
         ]
     for agent in (agent for each in study["configurations"] for agent in each["published"]):
@@ -179,11 +181,11 @@ def page(study: Study, title: str) -> str:
         kinds = _ACROSS_GAMES | kinds
     images = {heading: _picture(study, kind) for kind, heading in kinds.items()}
     left_out = [
-        {name: privacy.without_private(text) for name, text in run.items()}
+        {name: privacy.without_private(str(text)) for name, text in run.items()}
         for run in study["left_out"]
     ]
     return template.render(
-        study | {"left_out": left_out},
+        {**study, "left_out": left_out},
         title=title,
         sections=_sections(study),
         charts=images,

@@ -1,13 +1,10 @@
 """A study's numbers and remarks as text, the same in each of the report's forms."""
 
-from typing import Any
-
 from agent.envs.atari import GAMES
-from agent.graphics.report_figure import AGGREGATES, Study
+from agent.graphics.report_fields import Configuration, Game, Step, Study
+from agent.graphics.report_figure import AGGREGATES
 
-Fields = dict[str, Any]
 Rows = list[list[str]]
-_SUBSETS = {"atari5": "Atari-5", "atari5_validation": "Atari-5 validation"}
 
 
 def number(value: float) -> str:
@@ -15,7 +12,7 @@ def number(value: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def score(entry: Fields | None) -> str:
+def score(entry: Game | None) -> str:
     """A game's mean over seeds, with their standard deviation."""
     if entry is None:
         return "-"
@@ -33,7 +30,7 @@ def estimate(
     return f"{value_text} [{ends[0]}, {ends[1]}]" if len(set(ends)) > 1 else value_text
 
 
-def remark(game: str, entry: Fields) -> str:
+def remark(game: str, entry: Game) -> str:
     """Outside Atari, an episode that lasts to its limit is nothing odd."""
     counts = {"were cut short": entry["cut"]}
     if game in GAMES:
@@ -43,14 +40,16 @@ def remark(game: str, entry: Fields) -> str:
     )
 
 
-def aggregates(configurations: list[Fields]) -> dict[str, list[str]]:
+def aggregates(configurations: list[Configuration]) -> dict[str, list[str]]:
     """Each aggregate that any of them has, with a cell for each of them, in percent of human."""
     every, found = [each["overall"] for each in configurations], {}
     for name, title in AGGREGATES.items():
-        ends = [each["intervals"] and each["intervals"][name] for each in every]
+        ends = [(each["intervals"] or {}).get(name) for each in every]
         found[title] = [estimate(e[name], end, 100) for e, end in zip(every, ends, strict=True)]
-    for name, title in _SUBSETS.items():
-        found[title] = [estimate(each[name], each[f"{name}_interval"]) for each in every]
+    found["Atari-5"] = [estimate(each["atari5"], each["atari5_interval"]) for each in every]
+    found["Atari-5 validation"] = [
+        estimate(each["atari5_validation"], each["atari5_validation_interval"]) for each in every
+    ]
     return {title: cells for title, cells in found.items() if set(cells) != {"-"}}
 
 
@@ -80,11 +79,11 @@ def effect_rows(study: Study) -> Rows:
     return [["Key", "Change", "Times the score", "Runs", "Verdict"], *rows] if rows else []
 
 
-def _ratio(effect: Fields) -> str:
+def _ratio(effect: Step) -> str:
     return estimate(effect["ratio"], effect["interval"], decimals=2)
 
 
-def _verdict(effect: Fields) -> str:
+def _verdict(effect: Step) -> str:
     if effect["ratio"] is None:
         return "changed only with other keys or games"
     if effect["interval"] is None:

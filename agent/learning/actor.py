@@ -40,7 +40,7 @@ class Actor:
         actions, reward, terminal = (
             np.full(len(frames), each) for each in (actions, reward, terminal)
         )
-        extras = {CARRY: self.used_carry} if self._memory.extras else None
+        extras = {CARRY: self.used_carry} if self._memory.fields.extras else None
         self._memory.add(frames, actions, reward, first, terminal, notes, extras=extras)
         self.carry[first] = 0
 

@@ -1,5 +1,6 @@
 """What an update learns from: single transitions, demonstrations beside them, or runs of steps."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,12 @@ class Draw(NamedTuple):
     demonstrated: int = 0  # how many of its first transitions are demonstrations
     imitation: float = 0.0  # the weight of their margin loss
     runs: Runs | None = None
+
+
+def spread_over(memory: Replay, most: int) -> Batch:
+    """Evenly spaced transitions: no random draw, and no repeats to pass for evidence."""
+    ids = memory.ids()
+    return memory.get(ids[:: math.ceil(len(ids) / most)])
 
 
 def transitions(

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 
 from agent.exchange.experience import pieces
+from agent.learning import policy
+from agent.learning.batches import spread_over
 from agent.memory import Replay
 from agent.memory.returns import Returns
 from agent.networks.layers import evaluating
@@ -50,14 +52,12 @@ class _RandomLayer:
     """Random features of a vector observation. The agent's own may miss what it has not learned."""
 
     def __init__(self, memory: Replay) -> None:
-        ids = memory.ids()
-        sample = memory.get(ids[:: math.ceil(len(ids) / _SAMPLE)]).obs
+        sample = spread_over(memory, _SAMPLE).obs
         values = sample.reshape(len(sample), -1)
         size, random = values.shape[1], np.random.default_rng(0)
-        width = 0 if memory.dtype == np.uint8 else _RANDOM_FEATURES
         spread = np.where(values.std(0) > 0, values.std(0), 1) * math.sqrt(size)
-        self._weights = random.normal(size=(size, width)) / spread[:, None]
-        self._biases = random.normal(size=width) - values.mean(0) @ self._weights
+        self._weights = random.normal(size=(size, _RANDOM_FEATURES)) / spread[:, None]
+        self._biases = random.normal(size=_RANDOM_FEATURES) - values.mean(0) @ self._weights
 
     def __call__(self, stacks: np.ndarray) -> np.ndarray:
         sums = stacks.reshape(len(stacks), -1) @ self._weights + self._biases
@@ -69,7 +69,7 @@ def estimate(network: QNetwork, held_out: Replay, gamma: float) -> Estimate:
     usual, held_out.returns = held_out.returns, Returns(gamma, 1)
     try:
         with torch.no_grad(), evaluating(network):
-            layer = _RandomLayer(held_out)
+            layer = None if held_out.dtype == np.uint8 else _RandomLayer(held_out)
             episodes = [_read(network, layer, held_out, ids) for ids in _episode_ids(held_out)]
     finally:
         held_out.returns = usual
@@ -89,7 +89,9 @@ def _episode_ids(memory: Replay) -> Iterator[np.ndarray]:
     yield from episodes[:: math.ceil(len(ids) / _MOST_STEPS)]
 
 
-def _read(network: QNetwork, layer: _RandomLayer, memory: Replay, ids: np.ndarray) -> _Episode:
+def _read(
+    network: QNetwork, layer: _RandomLayer | None, memory: Replay, ids: np.ndarray
+) -> _Episode:
     parts, carry = [], None
     for piece in pieces(range(len(ids)), _AT_ONCE):
         batch = memory.get(ids[piece.start : piece.stop])
@@ -98,12 +100,11 @@ def _read(network: QNetwork, layer: _RandomLayer, memory: Replay, ids: np.ndarra
             stacks = np.concatenate([stacks, batch.next_obs[-1:]])
         given = torch.from_numpy(stacks).to(network.device)
         features, q, carry = network.along_episode(given, carry)
-        if (allowed := network.allowed(given)) is not None:
-            q = q.masked_fill(~allowed, -math.inf)
-        both = np.hstack([features.numpy(force=True), layer(stacks)])
-        parts.append(
-            (both, q.argmax(1).numpy(force=True), batch.action, batch.reward, batch.discount)
-        )
+        chosen = policy.masked(q, network.allowed(given)).argmax(1)
+        read = features.numpy(force=True)
+        if layer:
+            read = np.hstack([read, layer(stacks)])
+        parts.append((read, chosen, batch.action, batch.reward, batch.discount))
     return _Episode(*map(np.concatenate, zip(*parts, strict=True)))
 
 

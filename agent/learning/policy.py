@@ -17,10 +17,10 @@ def q_values(network: QNetwork, stacks: np.ndarray) -> np.ndarray:
     """An action that the environment does not allow has minus infinity."""
     with torch.no_grad():
         given = torch.from_numpy(stacks).to(network.device)
-        return _masked(network.q_values(given), network.allowed(given))
+        return masked(network.q_values(given), network.allowed(given))
 
 
-def _masked(q: torch.Tensor, allowed: torch.Tensor | None) -> np.ndarray:
+def masked(q: torch.Tensor, allowed: torch.Tensor | None) -> np.ndarray:
     return (q if allowed is None else q.masked_fill(~allowed, -np.inf)).cpu().numpy()
 
 
@@ -30,7 +30,7 @@ def of(network: QNetwork) -> Policy:
         given, before = (torch.from_numpy(each).to(network.device) for each in (stacks, carry))
         recalled, after = network.unroll(given[:, None], before)
         q = network.in_rewards(network.read(recalled[:, 0]))
-        return _masked(q, network.allowed(given)), after.cpu().numpy()
+        return masked(q, network.allowed(given)), after.cpu().numpy()
 
     if network.carry_size:
         return Policy(step, network.carry_size)

@@ -40,7 +40,7 @@ class Column(NamedTuple):
     reward: np.ndarray
     first: np.ndarray
     terminal: np.ndarray
-    priority: np.ndarray  # NaN where the row starts no transition on offer
+    priority: np.ndarray  # NaN where the row starts no valid transition
     notes: np.ndarray
 
 

@@ -97,12 +97,12 @@ class _HeapIndex:
         self._highest = 1.0
         self._work_unsorted = 0  # changes and draws since the order was last exact
 
-    def offer(self, slots: np.ndarray) -> None:
+    def add(self, slots: np.ndarray) -> None:
         _push(*self._arrays, self._size, slots, self._highest)
         self._size += len(slots)
         self._work_unsorted += len(slots)
 
-    def withdraw(self, slots: np.ndarray) -> None:
+    def remove(self, slots: np.ndarray) -> None:
         _remove(*self._arrays, self._size, slots)
         self._size -= len(slots)
         self._work_unsorted += len(slots)
@@ -144,8 +144,8 @@ class _HeapIndex:
             "work_unsorted": self._work_unsorted,
         }
 
-    def set_state(self, state: State, offered: np.ndarray) -> None:
-        if not np.array_equal(np.sort(state["heap"]), offered):
+    def set_state(self, state: State, valid: np.ndarray) -> None:
+        if not np.array_equal(np.sort(state["heap"]), valid):
             raise ValueError("its ranks are not those of its transitions")
         self._size = len(state["heap"])
         self._arrange(state["heap"], state["keys"])

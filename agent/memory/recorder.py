@@ -68,7 +68,7 @@ class Recorder(gymnasium.vector.VectorWrapper):
         )
         extras = {
             name: self._from_info(name, info, ended)
-            for name in self.memory.extras
+            for name in self.memory.fields.extras
             if name not in extras
         } | extras
         with self.memory.lock:
@@ -81,7 +81,7 @@ class Recorder(gymnasium.vector.VectorWrapper):
 
     def _batch(self, observations: Any, replaced: dict[int, Any] | None = None) -> Any:
         """In the space's own types, which not every environment keeps to."""
-        blanks, columns = self.memory.frame_blanks, []
+        blanks, columns = self.memory.fields.frame, []
         for path, blank in packing.leaves(blanks):
             column = np.asarray(functools.reduce(operator.getitem, path, observations))
             if replaced:
@@ -94,7 +94,7 @@ class Recorder(gymnasium.vector.VectorWrapper):
         return packing.mapped(blanks, iter(columns))
 
     def _from_info(self, name: str, info: dict[str, Any], ended: np.ndarray) -> np.ndarray:
-        blank, final = self.memory.extras[name], info.get("final_info", {})
+        blank, final = self.memory.fields.extras[name], info.get("final_info", {})
         if name not in info and name not in final and not self._restarts_next.all():
             raise ValueError(f"the extra field {name} is neither given to step nor in info")
         values = np.array(info.get(name, [blank] * self.num_envs))

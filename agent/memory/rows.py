@@ -1,16 +1,19 @@
 """The ring of rows, less their frames, and the compiled walks along it.
 
-A row's id is `tick * envs + emulator`, and its slot is its id modulo the number of slots.
+A time step is one `add` to all environments. A row's id is `time_step * envs + emulator`, and its
+slot is its id modulo the number of slots. A transition is valid while all of its frames are held.
 """
 
 import sys
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from agent.core.jit import compiled
 from agent.core.state import State
 
-FIRST, TERMINAL, OFFERED = 1, 2, 4
+Flags = TypeVar("Flags", int, np.ndarray)
+FIRST, TERMINAL, VALID = 1, 2, 4
 ENDING = 8  # a first row whose action, reward and TERMINAL still belong to the game before it
 FINAL = 16  # and that game's last frame is in `Ring.finals`
 
@@ -24,20 +27,21 @@ def encode(
     terminal: np.ndarray,
     all_first: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An `add`'s actions, rewards and marks as stored, with zeros for what a first row ignores."""
+    """An `add`'s actions, rewards and flags as stored, with zeros for what a first row ignores."""
     if not len(action) == len(reward) == len(first) == len(terminal) == envs:
         raise ValueError("action, reward, first and terminal must have one entry per emulator")
     actions, rewards = np.zeros(envs, np.int32), np.zeros(envs, np.float32)
-    marks = np.full(envs, FIRST, np.uint8)
+    flags = np.full(envs, FIRST, np.uint8)
     for env in range(envs):
         if not first[env] or terminal[env]:
             actions[env], rewards[env] = action[env], reward[env]
             if actions[env] != action[env] or not np.isfinite(rewards[env]):
                 raise ValueError("action and reward must be finite, and fit in 32 bits")
-            marks[env] = (
-                FIRST if all_first else TERMINAL * terminal[env] | (FIRST | ENDING) * first[env]
-            )
-    return actions, rewards, marks
+            if not all_first:
+                flags[env] = (FIRST | ENDING if first[env] else 0) | (
+                    TERMINAL if terminal[env] else 0
+                )
+    return actions, rewards, flags
 
 
 @compiled
@@ -47,31 +51,31 @@ def _wrap(slot: int, slots: int) -> int:
 
 
 @compiled
-def _follows(mark: int) -> bool:
-    """Whether this row's action was taken from the row before it."""
-    return mark & (FIRST | ENDING) != FIRST
+def follows(flags: Flags) -> Flags:
+    """Whether a row's action was taken from the row before it."""
+    return (flags & FIRST == 0) | (flags & ENDING != 0)
 
 
 @compiled
-def _trace_stack(marks: np.ndarray, envs: int, slot: int, out: np.ndarray) -> None:
+def _trace_stack(flags: np.ndarray, envs: int, slot: int, out: np.ndarray) -> None:
     for back in range(len(out) - 1, -1, -1):
         out[back] = slot
         if slot >= 0:
-            slot = -1 if marks[slot] & FIRST else _wrap(slot - envs, len(marks))
+            slot = -1 if flags[slot] & FIRST else _wrap(slot - envs, len(flags))
 
 
 @compiled
-def trace_stacks(marks: np.ndarray, envs: int, slots: np.ndarray, stack: int) -> np.ndarray:
+def trace_stacks(flags: np.ndarray, envs: int, slots: np.ndarray, stack: int) -> np.ndarray:
     """The frame slots of the stack that ends at each slot; -1 before a game's first frame."""
     traced = np.empty((len(slots), stack), np.int64)
     for at in range(len(slots)):
-        _trace_stack(marks, envs, slots[at], traced[at])
+        _trace_stack(flags, envs, slots[at], traced[at])
     return traced
 
 
 @compiled
 def trace_transitions(
-    marks: np.ndarray,
+    flags: np.ndarray,
     actions: np.ndarray,
     rewards: np.ndarray,
     next_id: int,
@@ -95,12 +99,12 @@ def trace_transitions(
     traced = np.empty((2, len(slots), stack), np.int64)
     for at in range(len(slots)):
         last = slots[at]
-        out_id[at] = next_id - 1 - (next_id - 1 - last) % len(marks)
-        out_action[at] = actions[_wrap(last + envs, len(marks))]
+        out_id[at] = next_id - 1 - (next_id - 1 - last) % len(flags)
+        out_action[at] = actions[_wrap(last + envs, len(flags))]
         total, discount = 0.0, 1.0
         for _ in range(min(n_step, (next_id - 1 - out_id[at]) // envs)):
-            following = _wrap(last + envs, len(marks))
-            if not _follows(marks[following]):
+            following = _wrap(last + envs, len(flags))
+            if not follows(flags[following]):
                 break
             last = following
             reward = np.float64(rewards[last])
@@ -108,54 +112,55 @@ def trace_transitions(
                 reward = np.sign(reward) * (np.sqrt(abs(reward)) if soft else min(abs(reward), 1))
             total += discount * reward
             discount *= gamma
-            if marks[last] & TERMINAL:
+            if flags[last] & TERMINAL:
                 discount = 0.0
-            if marks[last] & (TERMINAL | ENDING):
+            if flags[last] & (TERMINAL | ENDING):
                 break
         out_reward[at], out_discount[at] = total, discount
-        _trace_stack(marks, envs, slots[at], traced[0, at])
-        if marks[last] & FINAL:
-            _trace_stack(marks, envs, _wrap(last - envs, len(marks)), traced[1, at, :-1])
+        _trace_stack(flags, envs, slots[at], traced[0, at])
+        if flags[last] & FINAL:
+            _trace_stack(flags, envs, _wrap(last - envs, len(flags)), traced[1, at, :-1])
             traced[1, at, -1], finals[count] = last, at
             count += 1
         else:
-            _trace_stack(marks, envs, last, traced[1, at])
+            _trace_stack(flags, envs, last, traced[1, at])
     return traced, finals[:count]
 
 
 @compiled
 def steps_ahead(
-    marks: np.ndarray, next_id: int, envs: int, ids: np.ndarray, most: int
+    flags: np.ndarray, next_id: int, envs: int, ids: np.ndarray, most: int
 ) -> np.ndarray:
     """How many steps of its episode follow each id's row, up to `most`."""
     counts = np.zeros(len(ids), np.int64)
     for at in range(len(ids)):
         for row_id in range(ids[at] + envs, min(ids[at] + (most + 1) * envs, next_id), envs):
-            mark = marks[row_id % len(marks)]
-            counts[at] += _follows(mark)
-            if mark & FIRST:
+            flag = flags[row_id % len(flags)]
+            if follows(flag):
+                counts[at] += 1
+            if flag & FIRST:
                 break
     return counts
 
 
 @compiled
 def steps_unrewarded(
-    marks: np.ndarray, rewards: np.ndarray, oldest_id: int, envs: int, ids: np.ndarray, most: int
+    flags: np.ndarray, rewards: np.ndarray, oldest_id: int, envs: int, ids: np.ndarray, most: int
 ) -> np.ndarray:
     """How many steps of its episode led to each id's row since the last reward, up to `most`."""
     counts = np.zeros(len(ids), np.int64)
     for at in range(len(ids)):
-        slot, held = ids[at] % len(marks), (ids[at] - oldest_id) // envs
-        while counts[at] < min(most, held) and not (marks[slot] & FIRST or rewards[slot]):
-            counts[at], slot = counts[at] + 1, _wrap(slot - envs, len(marks))
+        slot, held = ids[at] % len(flags), (ids[at] - oldest_id) // envs
+        while counts[at] < min(most, held) and not (flags[slot] & FIRST or rewards[slot]):
+            counts[at], slot = counts[at] + 1, _wrap(slot - envs, len(flags))
     return counts
 
 
 @compiled
-def still_offered(
-    marks: np.ndarray, next_id: int, ids: np.ndarray, values: np.ndarray
+def still_valid(
+    flags: np.ndarray, next_id: int, ids: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slots of those ids that are transitions on offer, and the values that go with them."""
+    """The slots of those ids that are valid transitions, and the values that go with them."""
     slots, kept = np.empty(len(ids), np.int64), np.empty(len(ids))
     count = 0
     for at in range(len(ids)):
@@ -163,100 +168,116 @@ def still_offered(
             raise ValueError("errors must be finite")
         if not 0 <= ids[at] < next_id:
             raise ValueError("unknown id: no such row was ever added")
-        if ids[at] >= next_id - len(marks) and marks[ids[at] % len(marks)] & OFFERED:
-            slots[count], kept[count] = ids[at] % len(marks), values[at]
+        if ids[at] >= next_id - len(flags) and flags[ids[at] % len(flags)] & VALID:
+            slots[count], kept[count] = ids[at] % len(flags), values[at]
             count += 1
     return slots[:count], kept[:count]
 
 
 @compiled
-def _mark_offered(marks: np.ndarray, envs: int, start: int, stop: int, on: bool) -> np.ndarray:
+def _flag_valid(flags: np.ndarray, envs: int, start: int, stop: int, on: bool) -> np.ndarray:
     changed = np.empty(max(stop - start, 0) * envs, np.int64)
     count = 0
     for row_id in range(start * envs, stop * envs):
-        slot = row_id % len(marks)
-        continues = _follows(marks[(slot + envs) % len(marks)])
-        if (on and continues) or (not on and marks[slot] & OFFERED):
-            marks[slot] ^= OFFERED
+        slot = row_id % len(flags)
+        continues = follows(flags[(slot + envs) % len(flags)])
+        if (on and continues) or (not on and flags[slot] & VALID):
+            flags[slot] ^= VALID
             changed[count] = slot
             count += 1
     return changed[:count]
 
 
 class Ring:
-    """Actions, rewards, marks and notes by slot, and which ticks hold transitions on offer."""
+    """Actions, rewards, flags and notes by slot, and which time steps hold valid transitions."""
 
-    _ARRAYS = ("actions", "rewards", "marks", "notes", "packed")
-    _COUNTERS = ("oldest", "tick", "offer_start", "offer_stop", "offered", "games_ended")
+    # From the name under which each is saved to its attribute.
+    _ARRAYS: ClassVar = {name: name for name in ("actions", "rewards", "notes", "packed")}
+    _ARRAYS["marks"] = "flags"
+    _COUNTERS: ClassVar = {
+        "oldest": "oldest",
+        "tick": "time_step",
+        "offer_start": "valid_start",
+        "offer_stop": "valid_stop",
+        "offered": "valid",
+        "games_ended": "games_ended",
+    }
 
     def __init__(self, rows: int, envs: int, notes: int, packed_bytes: int) -> None:
         self.rows, self.envs, self.slots = rows, envs, rows * envs
         self.actions = np.zeros(self.slots, np.int32)
         self.rewards = np.zeros(self.slots, np.float32)
-        self.marks = np.zeros(self.slots, np.uint8)
+        self.flags = np.zeros(self.slots, np.uint8)
         self.notes = np.zeros((self.slots, notes))
         self.packed = np.zeros((self.slots, packed_bytes), np.uint8)  # other actions, and extras
-        self.tick = 0  # of the next row
+        self.time_step = 0  # of the next row
         self.clear()
 
     def clear(self) -> None:
-        self.marks[:] = 0
+        self.flags[:] = 0
         self.finals: dict[int, bytes] = {}  # by slot
-        self.oldest = self.offer_start = self.offer_stop = self.tick
-        self.offered = 0
+        self.oldest = self.valid_start = self.valid_stop = self.time_step
+        self.valid = 0
         self.games_ended = True  # the next row starts a game, whatever it says
 
-    def offer_until(self, stop: int) -> np.ndarray:
-        """Put the transitions of the ticks before `stop` on offer; return their slots."""
-        slots = _mark_offered(self.marks, self.envs, self.offer_stop, stop, True)
-        self.offer_stop = max(self.offer_stop, stop)
-        self.offered += len(slots)
+    def validate_until(self, stop: int) -> np.ndarray:
+        """Make the transitions of the time steps before `stop` valid; return their slots."""
+        slots = _flag_valid(self.flags, self.envs, self.valid_stop, stop, True)
+        self.valid_stop = max(self.valid_stop, stop)
+        self.valid += len(slots)
         return slots
 
-    def withdraw_until(self, start: int) -> np.ndarray:
-        slots = _mark_offered(self.marks, self.envs, self.offer_start, start, False)
-        self.offer_start = start
-        self.offered -= len(slots)
+    def invalidate_until(self, start: int) -> np.ndarray:
+        slots = _flag_valid(self.flags, self.envs, self.valid_start, start, False)
+        self.valid_start = start
+        self.valid -= len(slots)
         return slots
 
-    def slots_at(self, tick: int) -> np.ndarray:
-        return np.arange(self.envs) + tick % self.rows * self.envs
+    def slots_at(self, time_step: int) -> np.ndarray:
+        return np.arange(self.envs) + time_step % self.rows * self.envs
 
-    def newest_offered(self) -> int:
-        for tick in range(self.offer_stop - 1, self.offer_start - 1, -1):
-            slots = self.slots_at(tick)
-            if len(offered := slots[self.marks[slots] & OFFERED > 0]):
-                return int(offered[tick % len(offered)])  # the emulators take turns
+    def slots_of(self, env: int, time_steps: range) -> np.ndarray:
+        return np.arange(time_steps.start, time_steps.stop) % self.rows * self.envs + env
+
+    @property
+    def next_id(self) -> int:
+        return self.time_step * self.envs
+
+    def newest_valid(self) -> int:
+        for time_step in range(self.valid_stop - 1, self.valid_start - 1, -1):
+            slots = self.slots_at(time_step)
+            if len(valid := slots[self.flags[slots] & VALID > 0]):
+                return int(valid[time_step % len(valid)])  # the emulators take turns
         raise ValueError("the memory is empty")
 
     @property
     def used_slots(self) -> int:
-        return min(self.tick * self.envs, self.slots)
+        return min(self.time_step * self.envs, self.slots)
 
     @property
     def nbytes(self) -> int:
         finals = sum(map(sys.getsizeof, self.finals.values()))
-        return finals + sum(getattr(self, name).nbytes for name in self._ARRAYS)
+        return finals + sum(getattr(self, name).nbytes for name in self._ARRAYS.values())
 
     def get_state(self) -> State:
-        arrays = {name: getattr(self, name)[: self.used_slots] for name in self._ARRAYS}
+        arrays = {key: getattr(self, name)[: self.used_slots] for key, name in self._ARRAYS.items()}
         arrays["final_slots"] = np.array(list(self.finals), np.int64)
         arrays["finals"] = np.frombuffer(b"".join(self.finals.values()), np.uint8)
-        return arrays | {name: getattr(self, name) for name in self._COUNTERS}
+        return arrays | {key: getattr(self, name) for key, name in self._COUNTERS.items()}
 
     def set_state(self, state: State) -> None:
-        for name in self._COUNTERS:
-            setattr(self, name, state[name])
-        is_in_order = 0 <= self.oldest <= min(self.offer_start, self.offer_stop + self.rows)
-        if not (is_in_order and self.offer_stop <= self.tick <= self.oldest + self.rows):
+        for key, name in self._COUNTERS.items():
+            setattr(self, name, state[key])
+        is_in_order = 0 <= self.oldest <= min(self.valid_start, self.valid_stop + self.rows)
+        if not (is_in_order and self.valid_stop <= self.time_step <= self.oldest + self.rows):
             raise ValueError("its counts of rows disagree")
-        for name in self._ARRAYS:
-            getattr(self, name)[: self.used_slots] = state[name]
+        for key, name in self._ARRAYS.items():
+            getattr(self, name)[: self.used_slots] = state[key]
         if len(slots := state["final_slots"]):
             frames = state["finals"].reshape(len(slots), -1)
             self.finals = dict(zip(slots.tolist(), map(bytes, frames), strict=True))
-        if len(self.offered_slots()) != self.offered:
+        if len(self.valid_slots()) != self.valid:
             raise ValueError("its count of transitions is wrong")
 
-    def offered_slots(self) -> np.ndarray:
-        return np.flatnonzero(self.marks & OFFERED)
+    def valid_slots(self) -> np.ndarray:
+        return np.flatnonzero(self.flags & VALID)

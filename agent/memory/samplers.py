@@ -16,8 +16,8 @@ Normalize = Literal["batch", "all"]
 class Index(Protocol):
     """A sampler's state for one memory."""
 
-    def offer(self, slots: np.ndarray) -> None: ...
-    def withdraw(self, slots: np.ndarray) -> None: ...
+    def add(self, slots: np.ndarray) -> None: ...
+    def remove(self, slots: np.ndarray) -> None: ...
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None: ...
     def draw(self, jitter: np.ndarray, also: int, beta: float, weights: np.ndarray) -> np.ndarray:
         """One slot from each of `len(jitter)` equal slices of the total probability.
@@ -29,8 +29,8 @@ class Index(Protocol):
     @property
     def nbytes(self) -> int: ...
     def get_state(self, used_slots: int) -> State: ...
-    def set_state(self, state: State, offered: np.ndarray) -> None:
-        """Raises ValueError unless the state holds just the slots in `offered`."""
+    def set_state(self, state: State, valid: np.ndarray) -> None:
+        """Raises ValueError unless the state holds just the slots in `valid`."""
 
 
 def check_normalize(normalize: str) -> None:
@@ -102,10 +102,10 @@ class _TreeIndex:
         self._tree = SumTree(slots)
         self._highest = 1.0
 
-    def offer(self, slots: np.ndarray) -> None:
+    def add(self, slots: np.ndarray) -> None:
         self._tree.assign(slots, np.full(len(slots), self._highest))
 
-    def withdraw(self, slots: np.ndarray) -> None:
+    def remove(self, slots: np.ndarray) -> None:
         self._tree.assign(slots, np.zeros(len(slots)))
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
@@ -128,8 +128,8 @@ class _TreeIndex:
     def get_state(self, used_slots: int) -> State:
         return {"priorities": self._tree.leaves[:used_slots], "highest": self._highest}
 
-    def set_state(self, state: State, offered: np.ndarray) -> None:
-        if not np.array_equal(np.flatnonzero(state["priorities"]), offered):
+    def set_state(self, state: State, valid: np.ndarray) -> None:
+        if not np.array_equal(np.flatnonzero(state["priorities"]), valid):
             raise ValueError("its priorities are not those of its transitions")
         self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
         self._highest = state["highest"]

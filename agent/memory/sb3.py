@@ -39,13 +39,13 @@ class _Observations:
     """One array of observations. What stacking cannot explain is kept whole, so all is exact."""
 
     def __init__(
-        self, ticks: int, obs: np.ndarray, next_obs: np.ndarray, frames: str | None
+        self, time_steps: int, obs: np.ndarray, next_obs: np.ndarray, frames: str | None
     ) -> None:
-        self._ticks, self._shape, self._dtype = ticks, obs.shape[1:], obs.dtype
+        self._length, self._shape, self._dtype = time_steps, obs.shape[1:], obs.dtype
         self._axis, self._depth = _find_stacking(obs, next_obs)
         frames = frames or ("compressed" if obs.dtype == np.uint8 and obs.ndim > 2 else "raw")
         envs, size = len(obs), math.prod(self._shape) // self._depth * obs.itemsize
-        capacity = (ticks + self._depth + 1) * envs
+        capacity = (time_steps + self._depth + 1) * envs
         # As bytes, which compare exactly even where an observation holds NaN.
         self._memory = Replay(
             capacity, (size,), envs=envs, stack=self._depth, frames=frames, sampler=Uniform()
@@ -53,18 +53,18 @@ class _Observations:
         self._newest = np.zeros((envs, self._depth, size), np.uint8)
         self._whole: dict[int, bytes] = {}
 
-    def add(self, tick: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    def add(self, time_step: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
         before, after, newest = self._split(obs), self._split(next_obs), self._newest
         envs, none = len(obs), np.zeros(len(obs), np.int64)
-        if (restarted := (before != newest).any((1, 2)) | (tick == 0)).any():
+        if (restarted := (before != newest).any((1, 2)) | (time_step == 0)).any():
             self._memory.restart(before[:, -1], restarted)
             newest[restarted, :-1], newest[restarted, -1] = 0, before[restarted, -1]
         self._memory.add(after[:, -1], none, none, none > 0, none > 0)
         for env in range(envs):
-            self._whole.pop((tick - self._ticks) * envs + env, None)
+            self._whole.pop((time_step - self._length) * envs + env, None)
             follows = np.array_equal(after[env, :-1], before[env, 1:])
             if not follows or (restarted[env] and not np.array_equal(before[env], newest[env])):
-                self._whole[tick * envs + env] = zstandard.compress(
+                self._whole[time_step * envs + env] = zstandard.compress(
                     before[env].tobytes() + after[env].tobytes()
                 )
         self._newest = np.concatenate([newest[:, 1:], after[:, -1:]], axis=1)
@@ -130,19 +130,21 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.gamma = getattr(model, "gamma", 0.99) if gamma is None else gamma
         if self.n_steps > 1 and isinstance(observation_space, spaces.Dict):
             raise ValueError("Stable-Baselines3 has no n-step returns for Dict observations")
-        ticks = max(buffer_size // n_envs, 1)
-        buffers.BaseBuffer.__init__(self, ticks, observation_space, action_space, device, n_envs)
+        time_steps = max(buffer_size // n_envs, 1)
+        buffers.BaseBuffer.__init__(
+            self, time_steps, observation_space, action_space, device, n_envs
+        )
         self.optimize_memory_usage = False  # theirs drops a row, and ours has no need to
         self.handle_timeout_termination, self._frames = handle_timeout_termination, frames
         self.actions = np.zeros(
-            (ticks, n_envs, self.action_dim), self._maybe_cast_dtype(action_space.dtype)
+            (time_steps, n_envs, self.action_dim), self._maybe_cast_dtype(action_space.dtype)
         )
-        self.rewards, self.dones, self.timeouts = np.zeros((3, ticks, n_envs), np.float32)
+        self.rewards, self.dones, self.timeouts = np.zeros((3, time_steps, n_envs), np.float32)
         self.reset()
 
     def reset(self) -> None:
         super().reset()
-        self._tick = 0
+        self._time_step = 0
         self._parts: dict[str | None, _Observations] = {}
 
     def add(
@@ -167,17 +169,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
             )
             if key not in self._parts:
                 self._parts[key] = _Observations(self.buffer_size, before, after, self._frames)
-            self._parts[key].add(self._tick, before, after)
+            self._parts[key].add(self._time_step, before, after)
         self.actions[self.pos] = np.reshape(action, (self.n_envs, self.action_dim))
         self.rewards[self.pos], self.dones[self.pos] = reward, done
         if self.handle_timeout_termination:
             self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
-        self._tick += 1
-        self.pos, self.full = self._tick % self.buffer_size, self._tick >= self.buffer_size
+        self._time_step += 1
+        self.pos, self.full = (
+            self._time_step % self.buffer_size,
+            self._time_step >= self.buffer_size,
+        )
 
     def _pairs(self, chosen: tuple[np.ndarray, np.ndarray]) -> dict[str | None, Any]:
-        ticks = self._tick - 1 - (self._tick - 1 - chosen[0]) % self.buffer_size
-        return {key: part.get(ticks * self.n_envs + chosen[1]) for key, part in self._parts.items()}
+        time_steps = self._time_step - 1 - (self._time_step - 1 - chosen[0]) % self.buffer_size
+        return {
+            key: part.get(time_steps * self.n_envs + chosen[1]) for key, part in self._parts.items()
+        }
 
     def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> Any:
         if self.n_steps > 1:  # their own sums, over our frames

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from agent.core import delimited, files, sqlite_file
+from agent.core import delimited, sqlite_file
 from agent.memory import checks, packing
 from agent.memory.replay import Replay
 
@@ -26,11 +26,11 @@ _OBS = re.compile(r"obs([.\[].*)?")
 def _fields(memory: Replay) -> dict[str, Any]:
     marks = {name: np.zeros((), bool) for name in ("first", "terminated")}
     step = {
-        "obs": memory.frame_blanks,
-        "action": memory.action_blanks,
+        "obs": memory.fields.frame,
+        "action": memory.fields.action,
         "reward": np.zeros((), np.float32),
     }
-    return step | marks | {"next_obs": memory.frame_blanks, "extras": memory.extras}
+    return step | marks | {"next_obs": memory.fields.frame, "extras": memory.fields.extras}
 
 
 def _named(tree: Any) -> dict[str, np.ndarray]:
@@ -47,6 +47,11 @@ def _csv_names(name: str, blank: np.ndarray) -> list[str]:
     return [f"{name}[{at}]" for at in range(blank.size)] if blank.ndim else [name]
 
 
+def _csv_texts(value: np.ndarray) -> list[str]:
+    numbers = value.astype(np.uint8) if value.dtype == bool else value
+    return [str(each) for each in np.ravel(numbers)]
+
+
 def write_table(memory: Replay, path: str | os.PathLike[str]) -> int:
     """Write one line per step, each environment's in order. Returns their number."""
     path, blanks = Path(path), _named(_fields(memory))
@@ -56,13 +61,9 @@ def write_table(memory: Replay, path: str | os.PathLike[str]) -> int:
         if _is_csv(path):
             names = [each for name, blank in blanks.items() for each in _csv_names(name, blank)]
             head: list[list[Any]] = [["format_version", FORMAT_VERSION], names]
-            rows = ([str(n) for c in line for n in np.ravel(c * np.uint8(1))] for line in lines)
+            rows = ([text for cell in line for text in _csv_texts(cell)] for line in lines)
             return delimited.write(path, chain(head, rows)) - len(head)
-        with (
-            files.whole_file(path) as scratch,
-            closing(sqlite3.connect(scratch)) as connection,
-            connection,
-        ):
+        with sqlite_file.writing(path) as connection:
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             connection.execute(f"CREATE TABLE steps ({', '.join(map(_quoted, blanks))})")
             cells = ([_to_cell(cell) for cell in line] for line in lines)

@@ -9,7 +9,6 @@ from agent.config.schema import NO_ENV
 from agent.core.errors import UserError
 from agent.envs import catalog, names
 from agent.envs.spec import EnvInfo
-from agent.exchange import minari_dataset
 from agent.planning.plan import Asked, Plan, code_named, refuse_changes, schedule_implied
 
 _TAUGHT_EPSILON = 0.05
@@ -30,17 +29,17 @@ def plan_new_run(asked: Asked) -> Plan:
     # The environment decides the default recipe, so it is looked at first.
     from_data = Layer("", {"env": NO_ENV} if chosen.get("memory.load") else {})
     first = _environment([from_data, Layer("init", inherited), *asked.layers])
+    origins = {key: sources.origin(key, chosen.get(key)) for key in sources.KEYS if chosen.get(key)}
     played: Values = {}
     if first.has_env:
         info = build.probe(first)
-    elif first.memory.load:
-        info, played = logs.describe(first)
+    elif "memory.load" in origins:
+        info, played = logs.describe(origins["memory.load"], first)
     else:
         raise UserError("Give env=, the game to play, or memory.load=, the data to learn from.")
     if inherited.get("recipe") == "offline" and not chosen.get("memory.load"):
         del inherited["recipe"]  # those weights now go on by playing
     recipe = asked.base or inherited.get("recipe") or composition.DEFAULT_RECIPES[info.kind]
-    origins = {key: sources.origin(key, chosen.get(key)) for key in sources.KEYS if chosen.get(key)}
     computed = {"env": first.env, "recipe": recipe, "init": init and init.address}
     computed |= {key: origin.address for key, origin in origins.items()}
 
@@ -50,6 +49,9 @@ def plan_new_run(asked: Asked) -> Plan:
         [
             shipped,
             Layer("the environment", _for_environment(info, recipe, first, chosen)),
+            Layer(
+                "the environment", {} if _suits_view(info, origins) else {"game.view": "resized"}
+            ),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
             Layer("memory.load", played),
             *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
@@ -66,6 +68,7 @@ def plan_new_run(asked: Asked) -> Plan:
     elif init:
         info = interface.alike(init, settings, info)
     plan = Plan(settings, asked.overrides, info, folder.named(settings.run), init=init)
+    plan.origins = origins
     plan.if_following = {
         key: value
         for key, value in following.items()
@@ -108,11 +111,11 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
     return implied
 
 
-def _suits_view(info: EnvInfo, chosen: Layers) -> bool:
+def _suits_view(info: EnvInfo, origins: dict[str, sources.Origin]) -> bool:
     if info.kind in ("atari", "console"):
         return info.takes_view
     # Other people's logs are often JPEG, whose colours are no longer flat.
-    from_logs = any(str(chosen.get(key)).startswith(minari_dataset.PREFIX) for key in sources.KEYS)
+    from_logs = any(origin.kind == "minari" for origin in origins.values())
     return info.is_pixel_art and not (info.layout.parts[0].grey or from_logs)
 
 
@@ -125,8 +128,6 @@ def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: La
         wanted = (asked.game.max_steps or 0) * skip if is_plain else 0
         if info.limit and wanted > info.limit and not info.name.endswith(names.FACTORY):
             values["env_kwargs.max_episode_steps"] = wanted
-    if not _suits_view(info, chosen):
-        values["game.view"] = "resized"
     if info.kind == "console":
         values["envs"] = _CONSOLES
     sides = [side for part in info.layout.screens for side in part.sides]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agent import config
 from agent.checkpoint import build, migrations, trust
 from agent.checkpoint.snapshots import Snapshot
+from agent.checkpoint.sources import Origin
 from agent.config import Role, composition, conflicts
 from agent.config.keys import Values
 from agent.config.layers import Layer, Layers
@@ -49,6 +50,7 @@ class Plan:
     chosen: list[str] = field(default_factory=list)  # those, and the keys of their recipe file
     history: list[State] = field(default_factory=list)  # what resumes changed, and when
     warnings: list[str] = field(default_factory=list)
+    origins: dict[str, Origin] = field(default_factory=dict)  # of a new run's data, by key
     if_following: Values = field(default_factory=dict)  # what a centred view would change
 
     def take_view(self, view: View) -> None:

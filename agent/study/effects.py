@@ -7,12 +7,13 @@ then tests every key, whether the study is a full sweep or a screening.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from agent.config.keys import Values
 from agent.envs import scores
+from agent.graphics.report_fields import Effect, Interval, Step
 from agent.study import intervals
 
 _LEAST_OF_HUMAN = 0.01  # a score nearer to random play than this counts as this
@@ -24,7 +25,7 @@ class Sample(NamedTuple):
     values: Values  # of the keys that vary
 
 
-def of_keys(samples: Sequence[Sample], baseline: Values | None) -> dict[str, dict[str, Any]]:
+def of_keys(samples: Sequence[Sample], baseline: Values | None) -> dict[str, Effect]:
     """For each key: the ratio of scores from its first value, or the baseline's, to each other.
 
     A ratio is None where the runs cannot tell that key's effect from another's.
@@ -43,15 +44,25 @@ def of_keys(samples: Sequence[Sample], baseline: Values | None) -> dict[str, dic
         ],
         float,
     )
-    found: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for at, ((key, value), estimate) in enumerate(zip(terms, _fit(design, logs), strict=False)):
+    found: dict[str, list[Step]] = defaultdict(list)
+    for at, ((key, value), (ratio, interval)) in enumerate(
+        zip(terms, _fit(design, logs), strict=False)
+    ):
         runs = int(design[:, at].sum()) + sum(s.values[key] == levels[key][0] for s in samples)
-        found[key].append({"from": levels[key][0], "to": value, **estimate, "runs": runs})
-    return {key: steps[-1] | {"values": steps} for key, steps in found.items()}
+        found[key].append(
+            {
+                "from": levels[key][0],
+                "to": value,
+                "ratio": ratio,
+                "interval": interval,
+                "runs": runs,
+            }
+        )
+    return {key: {**steps[-1], "values": steps} for key, steps in found.items()}
 
 
-def _levels(values: list[Any], key: str, baseline: Values | None) -> list[Any]:
-    def order(value: Any) -> tuple[Any, ...]:
+def _levels(values: list[object], key: str, baseline: Values | None) -> list[object]:
+    def order(value: object) -> tuple[bool, bool, float, str]:
         is_baseline = baseline is not None and value == baseline.get(key)
         number = value if isinstance(value, int | float) else math.inf
         return not is_baseline, value is not None, number, str(value)
@@ -82,7 +93,7 @@ def _on_a_log_scale(samples: Sequence[Sample]) -> tuple[list[Sample], np.ndarray
     return kept, np.array(logs)
 
 
-def _fit(design: np.ndarray, logs: np.ndarray) -> list[dict[str, Any]]:
+def _fit(design: np.ndarray, logs: np.ndarray) -> list[tuple[float | None, Interval | None]]:
     """Each column's ratio and interval."""
     inverse = np.linalg.pinv(design)
     effects, freedom = inverse @ logs, len(logs) - np.linalg.matrix_rank(design)
@@ -94,5 +105,5 @@ def _fit(design: np.ndarray, logs: np.ndarray) -> list[dict[str, Any]]:
         if known and freedom:
             half = intervals.student(freedom) * math.sqrt(variance * (weights @ weights))
             interval = [math.exp(effect - half), math.exp(effect + half)]
-        found.append({"ratio": math.exp(effect) if known else None, "interval": interval})
+        found.append((math.exp(effect) if known else None, interval))
     return found

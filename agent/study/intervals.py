@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-Interval = list[float]
+from agent.graphics.report_fields import Interval
+
 Statistic = Callable[[Sequence[np.ndarray]], np.ndarray]  # from each game's (..., run) to (...)
 Z = 1.96
 _RESAMPLES = 1000

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from agent import config
 from agent.envs import scores
+from agent.graphics.report_fields import Published
 from agent.study import statistics
 
 _STICKY_SOURCE = "Dopamine's baselines (Castro et al. 2018): training games, five seeds"
@@ -20,7 +20,7 @@ _SOURCES = {
 _TABLES = {0.25: "published_sticky", 0: "published_100k"}
 
 
-def up_to(settings: config.Train, games: Collection[str]) -> list[dict[str, Any]]:
+def up_to(settings: config.Train, games: Collection[str]) -> list[Published]:
     """Each agent's scores at each count of steps up to the run's, if the rules are the same."""
     if not _has_their_rules(settings):
         return []
@@ -39,7 +39,7 @@ def _has_their_rules(settings: config.Train) -> bool:
     return settings.sticky in _TABLES and not (changed or head_start or other_game)
 
 
-def _entry(name: str, steps: int, by_game: dict[str, float]) -> dict[str, Any]:
+def _entry(name: str, steps: int, by_game: dict[str, float]) -> Published:
     normalized = scores.human_normalized_runs({game: [score] for game, score in by_game.items()})
     atari5, _ = statistics.subset_estimate(normalized, scores.subset_weights("atari_5"))
     sources = (text for start, text in _SOURCES.items() if name.startswith(start))

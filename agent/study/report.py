@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -11,6 +10,7 @@ from agent.core import delimited, files, privacy, stamps
 from agent.core.errors import UserError
 from agent.core.waiting import waiting
 from agent.graphics import charts, paper_tables, report, report_figure
+from agent.graphics.report_fields import Configuration
 from agent.study import statistics
 from agent.study.summary import summarise
 
@@ -25,7 +25,7 @@ def _is_our_report(path: Path) -> bool:
         return report.is_spreadsheet(file)
 
 
-def _runs_in(configuration: dict[str, Any]) -> int:
+def _runs_in(configuration: Configuration) -> int:
     return sum(entry["runs"] for entry in configuration["games"].values())
 
 
@@ -48,14 +48,14 @@ class Report(SimpleNamespace):
             )
         self._kind = asked.figure
         # Configurations are never pooled: the top level repeats the one with the most runs.
-        nothing = {"games": {}, "overall": statistics.overall([])}
-        main = max(self._study["configurations"], key=_runs_in, default=nothing)
-        super().__init__(games=main["games"], overall=main["overall"], **self._study)
+        main = max(self._study["configurations"], key=_runs_in, default=None)
+        games, overall = (main["games"], main["overall"]) if main else ({}, statistics.overall({}))
+        super().__init__(games=games, overall=overall, **self._study)
         if path:
             with waiting("Drawing"):
                 self._write(path)
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def figure(self, kind: str | None = None) -> Figure:

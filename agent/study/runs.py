@@ -3,15 +3,15 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from agent import config
 from agent.checkpoint import folder, metrics, migrations, snapshots
 from agent.core import files
 from agent.core.errors import UserError
+from agent.core.state import State
 from agent.envs import names
+from agent.graphics.report_fields import LeftOut
 
-LeftOut = list[dict[str, str]]  # each has `run` and `reason`
 _JOBS, _JOBS_VERSION = ".hydra/jobs.json", 1
 
 
@@ -23,10 +23,10 @@ class _LeftOutError(Exception):
 class Run:
     name: str
     settings: config.Train
-    evaluation: dict[str, Any]  # the last
+    evaluation: metrics.Record  # the last
     curve: list[list[float]]  # the step, minutes and score of each evaluation
-    end: dict[str, Any]
-    history: list[dict[str, Any]]  # what resumes changed
+    end: metrics.Record
+    history: list[State]  # what resumes changed
     chosen: list[str]  # the keys that the user gave
 
     def chose(self, key: str) -> bool:
@@ -46,10 +46,11 @@ def _noted_jobs(root: Path) -> list[str]:
         return []
 
 
-def read_all(root: Path) -> tuple[list[Run], LeftOut]:
+def read_all(root: Path) -> tuple[list[Run], list[LeftOut]]:
     if not (paths := folder.find_runs(root)):
         raise UserError(f"runs={root}: there is no run in that folder.")
-    runs, left_out = [], []
+    runs: list[Run] = []
+    left_out: list[LeftOut] = []
     spellings: dict[str, str] = {}  # from each game's name to the first that was met for it
     for path in paths:
         name = str(path.relative_to(root)) if path != root else str(path)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from agent.envs import scores
+from agent.graphics.report_fields import Aggregate, Improvement, Interval, Overall
 from agent.study import intervals
-from agent.study.intervals import Interval, Resamples, Z
+from agent.study.intervals import Resamples, Statistic, Z
 
 Games = Sequence[Sequence[float]]  # each game's runs
 _POWER = 0.84  # the normal quantile of 80%: how likely the advised seeds are to decide
@@ -35,21 +36,40 @@ def optimality_gap(games: Sequence[np.ndarray]) -> np.ndarray:
     return np.maximum(1 - np.concatenate(games, -1), 0).mean(-1)
 
 
-AGGREGATES = {each.__name__: each for each in (mean, median, iqm, optimality_gap)}
+AGGREGATES: dict[Aggregate, Statistic] = {
+    "mean": mean,
+    "median": median,
+    "iqm": iqm,
+    "optimality_gap": optimality_gap,
+}
 
 
-def overall(scores_by_game: Games) -> dict[str, Any]:
-    """The four aggregates, with their intervals."""
-    if not scores_by_game:
-        return dict.fromkeys((*AGGREGATES, "interval", "intervals")) | {"games": 0}
-    resamples = Resamples(scores_by_game)
-    found = {name: resamples.estimate(statistic) for name, statistic in AGGREGATES.items()}
-    ends = {name: interval for name, (_, interval) in found.items()}
-    # A high score narrows the gap, so the gap's long tail may lie on either side.
-    gap, (_, high) = found["optimality_gap"]
-    ends["optimality_gap"] = [max(2 * gap - high, 0), high]
-    values = {name: value for name, (value, _) in found.items()}
-    return values | {"interval": ends["iqm"], "intervals": ends, "games": len(scores_by_game)}
+def overall(normalized: Mapping[str, Sequence[float]]) -> Overall:
+    """The aggregates of each game's runs, with their intervals."""
+    values: dict[Aggregate, float] = {}
+    ends: dict[Aggregate, Interval] = {}
+    if normalized:
+        resamples = Resamples(list(normalized.values()))
+        for name, statistic in AGGREGATES.items():
+            values[name], ends[name] = resamples.estimate(statistic)
+        # A high score narrows the gap, so the gap's long tail may lie on either side.
+        gap, (_, high) = values["optimality_gap"], ends["optimality_gap"]
+        ends["optimality_gap"] = [max(2 * gap - high, 0), high]
+    atari5 = subset_estimate(normalized, scores.subset_weights("atari_5"))
+    validation = subset_estimate(normalized, scores.subset_weights("atari_5_val"))
+    return Overall(
+        mean=values.get("mean"),
+        median=values.get("median"),
+        iqm=values.get("iqm"),
+        optimality_gap=values.get("optimality_gap"),
+        interval=ends.get("iqm"),
+        intervals=ends or None,
+        games=len(normalized),
+        atari5=atari5[0],
+        atari5_interval=atari5[1],
+        atari5_validation=validation[0],
+        atari5_validation_interval=validation[1],
+    )
 
 
 def profile(scores_by_game: Games, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,10 +84,12 @@ def _pooled(trials: Sequence[float]) -> float:
     return len(trials) ** 2 / sum(1 / each for each in trials)
 
 
-def subset_score(normalized: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
+def subset_score(
+    normalized: Mapping[str, float | np.ndarray], weights: Mapping[str, float]
+) -> np.ndarray:
     """Atari-5's estimate of the 57-game median, in percent (Aitchison et al. 2023)."""
     logs = (w * np.log10(1 + np.maximum(0, 100 * normalized[game])) for game, w in weights.items())
-    return 10 ** sum(logs) - 1
+    return np.asarray(10 ** sum(logs) - 1)
 
 
 def subset_estimate(
@@ -85,7 +107,9 @@ def subset_estimate(
     return value, [max(low, 0), high]
 
 
-def improvement(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> dict[str, Any]:
+def improvement(
+    pairs: Sequence[tuple[Sequence[float], Sequence[float]]], of: str = "", over: str = ""
+) -> Improvement:
     """The chance that a run of the first beats one of the second, on a game drawn at random.
 
     Unless the runs decide which is better, `more_seeds` says about how many more of each would.
@@ -97,6 +121,8 @@ def improvement(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> dic
     decided = not low <= 0.5 <= high
     seeds = min(len(runs) for pair in pairs for runs in pair)
     return {
+        "of": of,
+        "over": over,
         "probability": chance,
         "interval": [low, high],
         "games": len(pairs),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,20 @@ from agent.config.keys import Values
 from agent.core.errors import UserError
 from agent.envs import scores
 from agent.envs.atari import GAMES
+from agent.graphics.report_fields import (
+    Configuration,
+    Curve,
+    Effect,
+    Efficiency,
+    Game,
+    Improvement,
+    LeftOut,
+    Study,
+)
 from agent.study import configurations, effects, intervals, published, statistics
-from agent.study.runs import LeftOut, Run, read_all
+from agent.study.runs import Run, read_all
 
-Fields = dict[str, Any]
 _MOST_FOR_ALL_PAIRS = 6  # configurations. With more, only the first is compared with the others
-_SUBSETS = {"atari5": "atari_5", "atari5_validation": "atari_5_val"}
 _PROFILE_POINTS = 200
 _FEWEST_SEEDS = 3  # for which the intervals were checked
 
@@ -30,7 +38,7 @@ class _Group(NamedTuple):
     runs: list[Run]
 
 
-def summarise(root: Path, baseline: str | None, labels: Mapping[str, str]) -> Fields:
+def summarise(root: Path, baseline: str | None, labels: Mapping[str, str]) -> Study:
     runs, left_out = read_all(root)
     groups, shared = _grouped(runs, left_out)
     texts = {_find("labels", name, groups, {}).name: text for name, text in labels.items()}
@@ -50,7 +58,7 @@ def summarise(root: Path, baseline: str | None, labels: Mapping[str, str]) -> Fi
     }
 
 
-def _grouped(runs: list[Run], left_out: LeftOut) -> tuple[list[_Group], str]:
+def _grouped(runs: list[Run], left_out: list[LeftOut]) -> tuple[list[_Group], str]:
     """The configurations, with the largest first; and the recipe and budget that all share."""
     found: dict[str, tuple[Values, list[Run]]] = {}
     for run, values in zip(runs, configurations.of_each(runs), strict=True):
@@ -72,12 +80,12 @@ def _find(key: str, text: str, groups: list[_Group], labels: Mapping[str, str]) 
     return matches[0]
 
 
-def _rules(protocol: Fields) -> str:
+def _rules(protocol: Values) -> str:
     """Less the limit, which each environment may have of its own."""
     return json.dumps({key: value for key, value in protocol.items() if key != "max_steps"})
 
 
-def _comparable(runs: list[Run], left_out: LeftOut) -> list[Run]:
+def _comparable(runs: list[Run], left_out: list[LeftOut]) -> list[Run]:
     """The runs that were evaluated in the most common way, each game and seed once."""
     counts: dict[bool, Counter[str]] = defaultdict(Counter)  # Atari has settings that others lack
     for run in runs:
@@ -93,16 +101,12 @@ def _comparable(runs: list[Run], left_out: LeftOut) -> list[Run]:
     return list(kept.values())
 
 
-def _configuration(group: _Group, label: str) -> Fields:
+def _configuration(group: _Group, label: str) -> Configuration:
     by_game: dict[str, list[Run]] = defaultdict(list)
     for run in group.runs:
         by_game[run.settings.env].append(run)
     games = {game: _game(game, seeds) for game, seeds in sorted(by_game.items())}
     normalized = _normalized(games)
-    overall = statistics.overall(list(normalized.values()))
-    for field, subset in _SUBSETS.items():
-        estimate = statistics.subset_estimate(normalized, scores.subset_weights(subset))
-        overall[field], overall[f"{field}_interval"] = estimate
     settings, was_cut = group.runs[0].settings, any(entry["cut"] for entry in games.values())
     is_comparable = "steps" in group.values and not was_cut
     agents = published.up_to(settings, games) if is_comparable else []
@@ -110,18 +114,19 @@ def _configuration(group: _Group, label: str) -> Fields:
         "name": label,
         "protocol": group.runs[0].evaluation["protocol"],
         "games": games,
-        "overall": overall,
+        "overall": statistics.overall(normalized),
         "efficiency": _efficiency({game: games[game]["curve"] for game in normalized}),
         "published": [each for each in agents if each["steps"] == settings.steps],
         "published_earlier": [each for each in agents if each["steps"] != settings.steps],
+        "profile": None,
     }
 
 
-def _normalized(games: Mapping[str, Fields]) -> dict[str, list[float]]:
+def _normalized(games: Mapping[str, Game]) -> dict[str, list[float]]:
     return scores.human_normalized_runs({game: entry["scores"] for game, entry in games.items()})
 
 
-def _game(game: str, seeds: list[Run]) -> Fields:
+def _game(game: str, seeds: list[Run]) -> Game:
     evaluations = [run.evaluation for run in seeds]
     means = [float(each["mean"]) for each in evaluations]
     cut, met_limit = (sum(each[key] for each in evaluations) for key in ("cut", "met_limit"))
@@ -139,7 +144,7 @@ def _game(game: str, seeds: list[Run]) -> Fields:
     }
 
 
-def _curve(seeds: list[list[list[float]]]) -> Fields:
+def _curve(seeds: list[list[list[float]]]) -> Curve:
     """The evaluations that all seeds had, and their last ones, which the table shows too."""
     common = set.intersection(*({point[0] for point in seed[:-1]} for seed in seeds))
     points = np.array([[*(p for p in seed[:-1] if p[0] in common), seed[-1]] for seed in seeds])
@@ -153,7 +158,7 @@ def _curve(seeds: list[list[list[float]]]) -> Fields:
     }
 
 
-def _efficiency(curves: Mapping[str, Fields]) -> Fields | None:
+def _efficiency(curves: Mapping[str, Curve]) -> Efficiency | None:
     """The IQM over these games at the evaluations that all of them had, and at their last ones."""
     if not curves:
         return None
@@ -173,21 +178,23 @@ def _efficiency(curves: Mapping[str, Fields]) -> Fields | None:
     }
 
 
-def _add_profiles(every: list[Fields]) -> None:
+def _add_profiles(every: list[Configuration]) -> None:
     """All have the same thresholds. They reach past human play, and past nine runs in ten."""
     by_game = [list(_normalized(each["games"]).values()) for each in every]
     runs = [score for games in by_game for scores_of_game in games for score in scores_of_game]
     top = 1.1 * max(float(np.quantile(runs or [0], 0.9)), 1)
     thresholds = np.linspace(0, top, _PROFILE_POINTS)
     for each, games in zip(every, by_game, strict=True):
-        each["profile"] = None
         if games:
             shares, ends = statistics.profile(games, thresholds)
-            found = {"thresholds": thresholds, "shares": shares, "intervals": ends}
-            each["profile"] = {name: values.tolist() for name, values in found.items()}
+            each["profile"] = {
+                "thresholds": thresholds.tolist(),
+                "shares": shares.tolist(),
+                "intervals": ends.tolist(),
+            }
 
 
-def _improvements(every: list[Fields], has_baseline: bool) -> list[Fields]:
+def _improvements(every: list[Configuration], has_baseline: bool) -> list[Improvement]:
     if has_baseline:
         compared = [(each, every[0]) for each in every[1:]]
     elif len(every) > _MOST_FOR_ALL_PAIRS:
@@ -199,13 +206,11 @@ def _improvements(every: list[Fields], has_baseline: bool) -> list[Fields]:
         shared = [game for game in one["games"] if game in other["games"]]
         pairs = [(one["games"][game]["scores"], other["games"][game]["scores"]) for game in shared]
         if pairs:
-            found.append(
-                {"of": one["name"], "over": other["name"], **statistics.improvement(pairs)}
-            )
+            found.append(statistics.improvement(pairs, of=one["name"], over=other["name"]))
     return found
 
 
-def _effects(groups: list[_Group], baseline: _Group | None) -> dict[str, Fields]:
+def _effects(groups: list[_Group], baseline: _Group | None) -> dict[str, Effect]:
     """Of the keys that the user varied. Any others only follow from those."""
     chosen = {key for group in groups for run in group.runs for key in run.chosen}
     varying = configurations.varying([group.values for group in groups])
@@ -221,11 +226,12 @@ def _effects(groups: list[_Group], baseline: _Group | None) -> dict[str, Fields]
     return effects.of_keys(samples, baseline.values if baseline else None)
 
 
-def _cautions(every: list[Fields]) -> list[str]:
+def _cautions(every: list[Configuration]) -> list[str]:
     games = [entry for each in every for entry in each["games"].items()]
     unknown = sorted({name for name, _ in games if scores.reference_scores(name) is None})
     has_overall = any(each["overall"]["games"] for each in every)
-    cut, played = (sum(entry[key] for _, entry in games) for key in ("cut", "episodes"))
+    cut = sum(entry["cut"] for _, entry in games)
+    played = sum(entry["episodes"] for _, entry in games)
     stalled = sum(entry["met_limit"] for name, entry in games if name in GAMES)
     alike = [each for each in every if each["games"].keys() == every[0]["games"].keys()]
     cautions = []

@@ -208,8 +208,7 @@ def _check_starts(jobs: list[Job], run_here: bool) -> None:
         for callback in job.settings.callbacks:
             plugins.find_call("callbacks", callback)
         memory = job.settings.memory
-        for key, text in zip(sources.KEYS, (memory.load, job.settings.demonstrations), strict=True):
-            if text and not snapshots.in_run(job.folder):
-                sources.open_source(key, text, job.settings, job.plan.info).close()
+        for key, origin in job.plan.origins.items():
+            sources.open_source(key, origin, job.settings, job.plan.info).close()
         if memory.sqlite:
             Mirror.check(memory.sqlite, folder.identity(job.folder))

@@ -77,7 +77,7 @@ def assemble(
     else:
         for memory in filter(None, (experience.training, experience.demonstrations)):
             for env in range(memory.envs):
-                learner.rewards.observe(memory.column(env, memory.ticks).reward)
+                learner.rewards.observe(memory.column(env, memory.time_steps).reward)
         if experience.demonstrations:
             trainer.calibrate(experience.demonstrations)
 

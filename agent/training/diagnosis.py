@@ -33,7 +33,7 @@ class Diagnosis:
         horizon = 1 / max(1 - memory.gamma, 1 / max(step, 1))
         bounded = memory.clip_rewards and not memory.soft_clip
         if abs(mean_q) > 3 * (self._largest_reward + 1) * horizon and not bounded:
-            rewards = (memory.column(env, memory.ticks).reward for env in range(memory.envs))
+            rewards = (memory.column(env, memory.time_steps).reward for env in range(memory.envs))
             self._largest_reward = max(
                 self._largest_reward, *(np.abs(each).max(initial=0) for each in rewards)
             )

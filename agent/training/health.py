@@ -30,7 +30,7 @@ class Health:
                 f"{share:.0%} of the targets lie outside the range from loss.low={loss.low:g} to "
                 f"loss.high={loss.high:g}, where Q-values saturate. Widen it in a new run.",
             )
-        if memory.frames == "compressed" and not memory.full and memory.ticks:
+        if memory.frames == "compressed" and not memory.full and memory.time_steps:
             self._check_compression(memory)
 
     def check_end(self, step: int, updates: int, memory: Replay) -> None:
@@ -49,7 +49,7 @@ class Health:
         )
 
     def _check_compression(self, memory: Replay) -> None:
-        filled = len(memory.ticks) / memory.rows
+        filled = len(memory.time_steps) / memory.rows
         to_come, free = memory.packed_bytes * (1 / filled - 1), machine.usable_ram()
         estimate = memory.capacity * self._row_bytes
         if memory.nbytes + to_come > 1.5 * estimate + 10**7:

@@ -5,13 +5,10 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 
-from agent import config
 from agent.checkpoint import build
-from agent.checkpoint.sources import open_source, origin
-from agent.config.schema import NO_ENV
-from agent.exchange import importer, minari_dataset
+from agent.checkpoint.sources import open_source
+from agent.exchange import importer
 from agent.exchange.experience import Experience
-from agent.exchange.held_out import HeldOutEpisodes
 from agent.memory import Replay
 from agent.planning.plan import Plan
 
@@ -29,33 +26,26 @@ def experience(plan: Plan) -> Experience:
             memory.returns = build.returns(settings)
         return stored
     header, demonstrations = build.header(settings, info), None
-    if text := settings.memory.load:
+    if origin := plan.origins.get("memory.load"):
         # Only a capacity that the user chose may leave some of the data out.
         most = settings.memory.capacity if "memory.capacity" in plan.chosen else None
-        with closing(open_source("memory.load", text, settings, info)) as source:
+        with closing(open_source("memory.load", origin, settings, info)) as source:
             memory, validation = importer.load(
-                HeldOutEpisodes(source) if _holds_out(settings, text) else source,
+                source,
                 header,
                 _memory_maker(plan, most),
                 functools.partial(build.validation_pool, settings, info),
                 most=most,
                 most_held_out=settings.eval.pool if settings.has_env else None,
+                holds_out=not (settings.has_env or origin.has_held_out_episodes),
             )
     else:
         memory, validation = _memory_maker(plan, None)(0), build.validation_pool(settings, info)
-    if text := settings.demonstrations:
-        with closing(open_source("demonstrations", text, settings, info)) as source:
+    if origin := plan.origins.get("demonstrations"):
+        with closing(open_source("demonstrations", origin, settings, info)) as source:
             make = functools.partial(build.demonstrations_memory, settings, info)
             demonstrations = importer.load_whole(source, header, make)
     return Experience(header, memory, validation, demonstrations)
-
-
-def _holds_out(settings: config.Train, text: str) -> bool:
-    """A run with no env has held episodes out already, and its weights may be built on."""
-    if settings.has_env:
-        return False
-    header = None if text.startswith(minari_dataset.PREFIX) else origin("memory.load", text).header
-    return not (header and header.env == NO_ENV)
 
 
 def _memory_maker(plan: Plan, most: int | None) -> Callable[[int], Replay]:

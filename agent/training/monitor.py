@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from agent.checkpoint import build, metrics
+from agent.checkpoint import metrics
 from agent.exchange.experience import Experience
+from agent.learning.batches import spread_over
 from agent.planning.plan import Plan
 from agent.training.diagnosis import Diagnosis
 from agent.training.evaluation import Episode
@@ -30,7 +31,9 @@ class Monitor:
     def progress(self) -> metrics.Record:
         """The fields of a progress record, for the steps since the last one."""
         trainer, memory = self._trainer, self._trainer.memory
-        held = np.linspace(memory.ticks.start, memory.ticks.stop, _PRIORITY_SAMPLE, endpoint=False)
+        held = np.linspace(
+            memory.time_steps.start, memory.time_steps.stop, _PRIORITY_SAMPLE, endpoint=False
+        )
         priorities = memory.priorities((held * memory.envs).astype(np.int64))
         fields = trainer.metrics.take() | self.held_out()
         if len(priorities := priorities[~np.isnan(priorities)]):
@@ -51,7 +54,7 @@ class Monitor:
     def held_out(self) -> dict[str, float]:
         if not len(self._pool):
             return {}
-        loss, mean_q = self._trainer.learner.assess(build.spread_over(self._pool, _HELD_OUT_SAMPLE))
+        loss, mean_q = self._trainer.learner.assess(spread_over(self._pool, _HELD_OUT_SAMPLE))
         return {"held_out_loss": loss, "held_out_q": mean_q}
 
     def check(self, progress: metrics.Record) -> None:

@@ -10,17 +10,16 @@ from typing import Protocol
 import numpy as np
 
 from agent import config
-from agent.checkpoint import build
 from agent.core.state import State
 from agent.envs.emulator import RESTART, TimeStep
 from agent.envs.vector import VectorEnv
 from agent.learning import policy
 from agent.learning.actor import Actor, stateless
+from agent.learning.batches import spread_over
 from agent.learning.learner import Learner
 from agent.learning.policy import Explorer
 from agent.memory import Replay
 from agent.training.running_means import RunningMeans
-from agent.training.schedules import Schedule, anneal
 
 _POLICY_STREAM = 2
 _ENOUGH_EVENTS = 5
@@ -63,8 +62,6 @@ class Trainer:
         self._actor = Actor(
             policy.of(learner.actor) if recurrent else stateless(learner.q_values), memory
         )
-        self._epsilon = Schedule(**settings.epsilon.model_dump(exclude={"hold"}))
-        self._beta = Schedule(**settings.beta.model_dump())
         self._actions: np.ndarray | None = None  # of a step that has begun, and may yet fail
         self.script = np.zeros(0, int)  # the first environment's next actions, from the survey
         self.metrics = RunningMeans()
@@ -73,7 +70,7 @@ class Trainer:
         envs, memory, counters = self.envs, self.memory, self.counters
         while hooks.before_step():
             if self.rehearsing:
-                anneal(self.settings, self.learner, memory, self.steps_learning, 0)
+                self._anneal(0)
                 self._update()
                 hooks.after_step([])
                 continue
@@ -85,7 +82,7 @@ class Trainer:
                 self._earn_updates()
             if envs:
                 envs.send(self._actions)  # the workers step while this process learns
-            anneal(self.settings, self.learner, memory, self.steps_learning, hooks.budget_spent())
+            self._anneal(hooks.budget_spent())
             while counters.updates_owed >= 1 - 1e-9 and len(memory):
                 self._update()
                 counters.updates_owed -= 1
@@ -109,8 +106,17 @@ class Trainer:
         )
 
     def calibrate(self, seen: Replay) -> None:
-        count = max(min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // seen.blank.size), 2)
-        self.learner.calibrate(build.spread_over(seen, count))
+        count = max(
+            min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // seen.fields.stored_frame.size), 2
+        )
+        self.learner.calibrate(spread_over(seen, count))
+
+    def _anneal(self, budget_spent: float) -> None:
+        settings, schedule = self.settings, self.settings.schedule
+        now = self.steps_learning, budget_spent
+        self.learner.lr_schedule = lambda lr: schedule.lr.value(lr, *now)
+        self.memory.gamma = schedule.gamma.value(settings.gamma, *now)
+        self.memory.horizon = round(schedule.n_step.value(settings.n_step, *now))
 
     def _update(self) -> None:
         with self.timing("update"):
@@ -179,13 +185,13 @@ class Trainer:
 
     @property
     def epsilon(self) -> float:
-        return self._epsilon(
+        return self.settings.epsilon.at(
             min(self.steps_learning, self.counters.step - self.counters.searched_until)
         )
 
     @property
     def beta(self) -> float:
-        return self._beta(self.steps_learning)
+        return self.settings.beta.at(self.steps_learning)
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:

@@ -152,7 +152,7 @@ def test_a_score_is_that_of_all_lives(cli, restarts):
         == {lines("run", "eval")[0]["mean"]}
     )
     memory = Replay.load(snapshots("run")[-1] / "memory")
-    assert memory.column(0, memory.ticks[: 21 if restarts else 18]).terminal.sum() == 4
+    assert memory.column(0, memory.time_steps[: 21 if restarts else 18]).terminal.sum() == 4
 
 
 def test_stable_baselines3s_life_wrapper_works_on_atari(cli):

@@ -119,3 +119,37 @@ def test_frames_that_skip_what_has_not_changed_equal_those_of_whole_screens(free
     assert (game.reset(0) == preprocessor.frame_of_rgb(game.ale.getScreenRGB())).all()
     for action in survey.actions(1, 3, 150).tolist():
         assert (game.step(action)[0] == preprocessor.frame_of_rgb(game.ale.getScreenRGB())).all()
+
+
+def sightings(view, game, actions):
+    preprocessor = Preprocessor(view)
+    for action in actions:
+        game.step(action)
+        preprocessor.frame_of_rgb(game.ale.getScreenRGB())
+        yield preprocessor.place
+
+
+def test_freeways_chicken_is_seen_where_it_starts(freeway):
+    (game := AtariGame(probed("Freeway"), 0)).reset(0)
+    assert all(place and abs(place[0] - 191) < 3 for place in sightings(freeway, game, [0] * 5))
+
+
+def test_an_igloo_in_one_of_frostbites_colours_is_not_taken_for_the_player():
+    view, game = fitted("Frostbite"), AtariGame(probed("Frostbite"), 0)
+    game.reset(0)
+    (alone,) = sightings(view, game, [0])
+    game.ale.setRAM(77, 15)  # the igloo's blocks
+    *_, beside_it = sightings(view, game, [0] * 3)
+    assert beside_it == pytest.approx(alone, abs=3)
+
+
+def test_qberts_cube_tops_take_no_roles_and_its_sides_show_the_level():
+    view, game = fitted("Qbert"), AtariGame(probed("Qbert"), 0)
+    game.reset(0)
+    list(sightings(view, game, [0] * 60))
+    screen = game.ale.getScreenRGB()
+    keys, found = view.keys[coarse(screen)], set()
+    for key, colour in [(1, None), (1, (181, 83, 40)), (2, (132, 224, 252)), (2, (184, 70, 162))]:
+        later = np.where(keys[..., None] == key, np.uint8(colour), screen) if colour else screen
+        found.add(Preprocessor(view).frame_of_rgb(later).tobytes())
+    assert len(found) == 4 and not {2, 3} & set(view.roles.keys)

@@ -23,19 +23,29 @@ def test_the_steps_since_a_reward_equal_a_running_count(seed, ticks, most):
         running = (running + 1) * (~first & (reward == 0) & (tick > 0))
         counts |= {each: (tick, count) for each, count in zip(ids, running, strict=True)}
     held = [counts[each] for each in memory.ids()]
-    expected = [min(count, tick - memory.ticks.start, most) for tick, count in held]
+    expected = [min(count, tick - memory.time_steps.start, most) for tick, count in held]
     assert memory.steps_unrewarded(memory.ids(), most).tolist() == expected
 
 
 @pytest.mark.parametrize("draw", [batches.transitions, functools.partial(batches.runs, length=1)])
 def test_what_stalling_costs_by_hand(draw):
-    memory = Replay(9, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
-    for tick, reward in enumerate([0, 0, 0, 1, 0, 0, 0, 0]):
-        memory.add(np.float32([[tick]]), [0], [reward], [0], [tick == 7], extras={CARRY: [[0]]})
+    memory = Replay(12, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
+    frames, rewards = [7, 8, 7, 8, 7, 8, 7, 9, 7, 0], [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    for at, (frame, reward) in enumerate(zip(frames, rewards, strict=True)):
+        memory.add(np.float32([[frame]]), [at], [reward], [0], [at == 9], extras={CARRY: [[0]]})
     batch = draw(memory, count=100, beta=0.4, stalling=batches.Stalling(cost=2, after=2)).batch
-    by_tick = dict(zip(batch.obs[:, 0, 0].tolist(), batch.reward.tolist(), strict=True))
-    assert by_tick == {0: 0, 1: 0, 2: 1 - 0.5, 3: 0, 4: 0, 5: -0.5, 6: -2}
-    assert memory.get([5, 6]).reward.tolist() == [0, 0]  # what is stored stays the game's own
+    by_row = dict(zip((batch.action - 1).tolist(), batch.reward.tolist(), strict=True))
+    # Row 3 is rewarded, 4 and 5 follow a reward, 7 is new, and 8 ends the game.
+    assert by_row == {0: 0, 1: 0, 2: -0.5, 3: 1, 4: 0, 5: 0, 6: -0.5, 7: 0, 8: -2}
+    assert memory.get([6, 8]).reward.tolist() == [0, 0]  # what is stored stays the game's own
+
+
+def test_a_long_way_to_a_rare_reward_costs_nothing():
+    memory = Replay(3000, (1,), np.float32, stack=1)
+    for place in range(2500):
+        memory.add(np.float32([[place]]), [0], [0], [False], [False])
+    stalling = batches.Stalling(cost=3, after=64)
+    assert not batches.transitions(memory, 2000, 0.4, stalling).batch.reward.any()
 
 
 def test_the_cost_of_stalling_is_in_typical_rewards():

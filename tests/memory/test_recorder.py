@@ -178,7 +178,7 @@ def count_on(memory, ticks):
     """Each frame is filled with its own tick."""
     for _ in range(ticks):
         frame = np.zeros((1, 64), np.int32)
-        frame[0, :3] = memory.ticks.stop + 1
+        frame[0, :3] = memory.time_steps.stop + 1
         memory.add(frame, [0], [0], [False], [False])
     return memory
 
@@ -190,7 +190,7 @@ def count_on(memory, ticks):
 def test_a_copy_goes_on_like_the_original_and_apart_from_it(frames, clone):
     memory = count_on(Replay(50, (64,), np.int32, frames=frames, sampler=Rank()), 70)
     twin = count_on(clone(memory), 21)
-    assert memory.ticks.stop == 70
+    assert memory.time_steps.stop == 70
     np.testing.assert_equal(twin.sample(40), count_on(memory, 21).sample(40))
     tree = clone(SumTree(4))
     tree.set([2], [5])

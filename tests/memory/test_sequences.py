@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,3 +47,13 @@ def test_sequences_keep_the_form_of_nested_observations_and_actions():
     found = memory.sequences([1], 3)
     assert found.obs["b"].tolist() == [[[1], [2], [3]]] and found.obs["a"].shape == (1, 3, 1, 2)
     assert found.action[found.valid][:, 0].tolist() == [2, 3]
+
+
+def test_single_frames_are_read_by_id_while_they_are_held():
+    memory = Replay(8, (1,), envs=2, stack=1, frames="compressed")
+    for at in range(6):
+        memory.add(np.uint8([[2 * at], [2 * at + 1]]), [0, 0], [0, 0], [0, 0], [0, 0])
+    assert memory.frames_of([4, 11, 7]).tolist() == [[4], [11], [7]]
+    for gone in (3, 12):
+        with pytest.raises(ValueError, match="unknown id"):
+            memory.frames_of([gone])

@@ -15,8 +15,12 @@ RUNS += [[0.55, 0.48, 0.71, 0.66, 0.2], [3.2, 0.9, 1.4, 5.1, 2.2]]
 OTHERS = [[0.1, 0.2, 0.35], [1.9, 0.7, 1.2], [0.6, 0.3, 0.5], [1.2, 0.9, 2.4]]
 
 
+def overall_of(games):
+    return statistics.overall({str(number): runs for number, runs in enumerate(games)})
+
+
 def test_the_figures_equal_rliables():
-    overall = statistics.overall(RUNS)
+    overall = overall_of(RUNS)
     found = [overall[name] for name in ("mean", "median", "iqm", "optimality_gap")]
     assert found == pytest.approx([1.22, 1.05, 0.85, 0.33])
     compared = statistics.improvement(list(zip(RUNS, OTHERS, strict=True)))
@@ -25,7 +29,7 @@ def test_the_figures_equal_rliables():
 
 
 def test_games_may_have_different_numbers_of_runs():
-    overall = statistics.overall([[0, 1, 2, 9], [3, 5], [4, 20]])
+    overall = overall_of([[0, 1, 2, 9], [3, 5], [4, 20]])
     assert overall["mean"] == pytest.approx((3 + 4 + 12) / 3)
     assert overall["median"] == 4
     assert overall["iqm"] == (2 + 3 + 4 + 5) / 4
@@ -33,7 +37,7 @@ def test_games_may_have_different_numbers_of_runs():
 
 def test_runs_are_resampled_within_each_game():
     # Only the first game's mean can move, and the median does not depend on it.
-    ends = statistics.overall([[0, 1, 0.5], [5, 5, 5], [10, 10, 10]])["intervals"]
+    ends = overall_of([[0, 1, 0.5], [5, 5, 5], [10, 10, 10]])["intervals"]
     half = scipy.stats.t.ppf(0.975, 2) * scipy.stats.sem([0, 1, 0.5]) / 3
     assert ends["mean"][0] == pytest.approx(15.5 / 3 - half, abs=0.03)
     assert ends["median"] == [5, 5]

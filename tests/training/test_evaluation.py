@@ -75,7 +75,7 @@ def test_evaluations_keep_the_best_and_fill_a_pool_apart(cartpole_run):
 def test_the_pool_keeps_only_its_newest_rows(cli):
     cli("train", *CARTPOLE, "steps=800", "eval.every=400", "eval.pool=20", "run=run")
     pool = Replay.load("run/step-000000800/validation")
-    assert pool.column(0, pool.ticks).notes[:, 0].tolist() == [800] * 20
+    assert pool.column(0, pool.time_steps).notes[:, 0].tolist() == [800] * 20
 
 
 def test_the_shipped_pong_agent_wins_in_a_plain_gymnasium_loop():

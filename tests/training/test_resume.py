@@ -8,11 +8,11 @@ from safetensors.numpy import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agent.config import composition
+from agent.config.schedules import ChanceSchedule
 from agent.core.state import load_state
 from agent.memory import Replay
 from agent.networks.compiled import chain
 from agent.training import saving
-from agent.training.schedules import Schedule
 from helpers import (
     ATARI,
     CARTPOLE,
@@ -282,9 +282,9 @@ def test_a_version_1_snapshot_opens_whole(cli):
 
 
 def test_schedules():
-    beta = Schedule(start=0.4, end=1, steps=1000)
+    beta = ChanceSchedule(start=0.4, end=1, steps=1000).at
     assert [beta(step) for step in (0, 500, 5000)] == pytest.approx([0.4, 0.7, 1])
-    falling = Schedule(start=1, end=0.5, steps=10, shape="exponential", off_after=20)
+    falling = ChanceSchedule(start=1, end=0.5, steps=10, shape="exponential", off_after=20).at
     assert [falling(step) for step in (10, 20)] == pytest.approx([0.68394, 0], abs=1e-5)
 
 
