@@ -23,6 +23,8 @@ from agent.exchange.experience import Header
 
 
 class Described(NamedTuple):
+    """An environment as its logged data shows it."""
+
     info: EnvInfo
     keys: Values  # under which the data was played, as far as it says
 

@@ -76,10 +76,11 @@ def _discounted(evidence: Tensor, keys: Tensor, areas: Tensor, player: Locator) 
     """As the preprocessor lowers its table, for evidence by batch, step, row and column."""
     usual = SHARED * torch.tensor(player.areas)
     trust = _divided(TRUSTED * usual, torch.maximum(areas[..., player.keys], usual)).clamp(min=1)
-    place = torch.zeros(ALL_KEYS, dtype=torch.int64)  # other colours have no evidence to lower
+    highest = trust.max(2, keepdim=True).values
+    place = torch.full([ALL_KEYS], len(player.keys))  # other keys keep their evidence
     place[player.keys] = torch.arange(len(player.keys))
-    by_pixel = trust.gather(2, place[keys].flatten(2)).reshape(keys.shape)
-    return _divided(evidence * by_pixel, trust.max(2).values[..., None, None])
+    by_pixel = torch.cat([trust, highest], 2).gather(2, place[keys].flatten(2))
+    return _divided(evidence * by_pixel.reshape(keys.shape), highest[..., None])
 
 
 def _recoloured(keys: Tensor, areas: Tensor, roles: Roles, colours: list[int]) -> Tensor:
@@ -87,18 +88,23 @@ def _recoloured(keys: Tensor, areas: Tensor, roles: Roles, colours: list[int]) -
     every = torch.arange(ALL_KEYS)
     most = functional.pad(torch.tensor(roles.most), (0, ALL_KEYS - len(roles.most)))
     shown, is_free = torch.zeros_like(areas) + every, areas > levels.NEWCOMER * most
-    for key, usual, shown_as in zip(roles.keys, roles.areas, roles.shown_as, strict=True):
+    is_new_level = torch.zeros_like(areas[..., :1], dtype=torch.bool)
+    for role, (key, usual) in enumerate(zip(roles.keys, roles.areas, strict=True)):
+        successor = torch.where(is_new_level, roles.shown_as[role], roles.shown_alone[role])
         is_holder = (every == key) & (shown == key)
-        fills = levels.VACANT * (areas * is_holder).sum(2, keepdim=True) < usual
+        is_vacant = levels.VACANT * (areas * is_holder).sum(2, keepdim=True) < usual
+        fills = is_vacant & (successor != NO_KEY)
         if key == 0:
             best = areas.argmax(2, keepdim=True)
         else:
             likeness = _divided(levels.ALIKE * areas.clamp(max=usual), areas.clamp(min=usual))
             highest, best = (likeness * is_free).max(2, keepdim=True)
-            fills = fills & (highest >= levels.least_likeness(shown_as))
+            fills = fills & (highest >= levels.least_likeness(roles.shown_as[role]))
         leaves, takes = fills & is_holder, fills & (every == best)
-        shown = torch.where(takes, shown_as, torch.where(leaves, OWN_KEYS + colours[key], shown))
+        shown = torch.where(takes, successor, torch.where(leaves, OWN_KEYS + colours[key], shown))
         is_free = (is_free | leaves) & ~takes
+        if role < roles.of_scenery:
+            is_new_level = is_new_level | fills
     return shown.gather(2, keys)
 
 

@@ -57,6 +57,8 @@ def save(
 
 @dataclass
 class Snapshot:
+    """One saved moment of a run: its manifest and weights, and perhaps all that a resume needs."""
+
     folder: Path
     manifest: dict[str, Any]
     weights: bytes  # read at once, since a trainer may prune the folder

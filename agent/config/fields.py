@@ -142,12 +142,16 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 
 
 class Section(BaseModel):
+    """A group of keys. Unknown names and values of the wrong type are refused."""
+
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, defer_build=True, validate_default=True
     )
 
 
 class Command(Section):
+    """The keys that every command takes."""
+
     as_json: bool = Field(
         default=False,
         alias="json",

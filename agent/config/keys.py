@@ -21,6 +21,8 @@ Values = dict[str, Any]
 
 
 class Key(NamedTuple):
+    """One dotted key, with all that the schema says of it."""
+
     meaning: str
     role: Role
     only: Only | None

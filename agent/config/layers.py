@@ -9,6 +9,8 @@ from agent.config.schema import Train
 
 
 class Layer(NamedTuple):
+    """Values from one place, such as a recipe or the command line."""
+
     name: str  # as a message calls it
     values: Values
     chosen: bool = False  # by the user, for this start
@@ -16,6 +18,8 @@ class Layer(NamedTuple):
 
 
 class Layers:
+    """Layers merged in order, so that each value knows where it came from."""
+
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.origins = {key: layer for layer in layers for key in layer.values}
         self.values = {key: layer.values[key] for key, layer in self.origins.items()}

@@ -39,6 +39,8 @@ def _checked(game: str, key: str, value: int, choices: Sequence[int]) -> int:
 
 
 class AtariGame:
+    """An Atari game whose steps give frames and true rewards."""
+
     ended_return = False
 
     def __init__(self, spec: EnvSpec, seed: int) -> None:

@@ -36,6 +36,8 @@ def fingerprint(frame: np.ndarray, score: float, lives: float, over: bool) -> li
 
 
 class Emulator:
+    """One environment, which starts its next episode by itself and can replay the current one."""
+
     def __init__(self, spec: EnvSpec, seed: Sequence[int], render: bool = False) -> None:
         assert spec.layout is not None
         self._spec, self._seed = spec, list(seed)

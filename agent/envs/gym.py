@@ -24,6 +24,8 @@ _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class GymEnv:
+    """A Gymnasium environment whose steps take numbered actions and give frames."""
+
     def __init__(self, spec: EnvSpec, render: bool = False) -> None:
         self._spec, self._foreign = spec, making.is_foreign(spec)
         if self._foreign:  # what a constructor draws is part of the task, so it is always the same

@@ -30,6 +30,8 @@ def _counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Part:
+    """One array of an observation, and how it is read."""
+
     kind: Literal["screen", "board", "numbers", "one_hot"]
     shape: list[int]
     path: list[str | int] = field(default_factory=list)  # through a Dict or Tuple
@@ -117,6 +119,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Layout:
+    """All the parts of an observation, and any action mask or view that goes with them."""
+
     parts: list[Part]
     mask: int = 0  # the number of actions, if the environment says which are allowed
     left_out: list[str] = field(default_factory=list)

@@ -11,6 +11,8 @@ from agent.core.errors import UserError
 
 
 class Package(NamedTuple):
+    """A package of environments that is known by name, and how to install it."""
+
     ids: str  # a pattern for how they start
     module: str
     install: str

@@ -15,6 +15,8 @@ Kind = Literal["atari", "console", "image", "board", "vector"]
 
 @dataclass(frozen=True)
 class EnvSpec:
+    """All that is needed to make an environment, in any process."""
+
     name: str
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[str] = field(default_factory=list)
@@ -39,6 +41,8 @@ class EnvSpec:
 
 @dataclass(frozen=True)
 class EnvInfo:
+    """What an environment looks like to the agent. It is saved with the weights."""
+
     name: str
     kind: Kind
     actions: list[str]
@@ -77,6 +81,8 @@ class EnvInfo:
 
 
 class Env(Protocol):
+    """What Atari and Gymnasium environments have in common."""
+
     renders: list[np.ndarray] | None  # while not None, receives every colour screen
     ended_return: bool  # whether a wrapper ended the return with the last step, as at a lost life
 

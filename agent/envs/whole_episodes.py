@@ -70,6 +70,8 @@ def as_number(reward: Any) -> float:
 
 
 class WholeEpisodes:
+    """A wrapped environment whose episodes and scores stay those of the game beneath."""
+
     def __init__(self, bare: making.GymnasiumEnv, spec: EnvSpec) -> None:
         # A registered environment's own wrappers are part of it. A factory's are the user's.
         layers, from_factory = making.layers(bare), spec.name.endswith(names.FACTORY)

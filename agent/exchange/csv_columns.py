@@ -23,6 +23,8 @@ _NUMBERED = re.compile(r"(.*?)_?(\d+)")
 
 
 class Columns(NamedTuple):
+    """The places of a step's fields in a line."""
+
     observation: list[int]
     action: int
     reward: int

@@ -54,6 +54,8 @@ def belongs_to(path: Path, run_id: str) -> bool:
 
 
 class Database:
+    """A SQLite file of experience, open for reading."""
+
     def __init__(self, path: Path) -> None:
         check_size(path, LARGEST_FILE)
         self.path = path
@@ -118,6 +120,8 @@ class Database:
 
 
 class DatabaseSource(Database):
+    """The rows of an exported database, for a run whose header is `wanted`."""
+
     def __init__(self, path: Path, wanted: Header) -> None:
         super().__init__(path)
         self.name, self.gaps, self.left_out = str(path), 0, 0

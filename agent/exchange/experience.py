@@ -27,6 +27,8 @@ _LARGEST_FLOAT32 = 3.4028235e38
 
 @dataclass(frozen=True)
 class Header:
+    """What stored rows mean: their game, actions, frames and rules."""
+
     env: str
     actions: list[str]
     blank: np.ndarray
@@ -88,6 +90,8 @@ def _was_withheld(key: str, stored: object, now: object) -> bool:
 
 @dataclass(frozen=True)
 class Experience:
+    """A run's memories, with their header."""
+
     header: Header
     training: Replay
     validation: Replay
@@ -122,6 +126,8 @@ def check_size(path: Path, limit: int) -> None:
 
 
 class Source(Protocol):
+    """Anything that `memory.load` or `demonstrations` can read rows from."""
+
     name: str
     gaps: int  # counted while rows are read
     left_out: int  # older rows that the last call of `rows` passed over
@@ -136,6 +142,8 @@ class Source(Protocol):
 
 
 class MemorySource:
+    """The rows of another run's memories."""
+
     def __init__(self, name: str, experience: Experience) -> None:
         self.name, self._experience = name, experience
         self.gaps = self.left_out = 0

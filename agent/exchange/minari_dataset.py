@@ -52,6 +52,8 @@ def folder_of(text: str) -> Path:
 
 
 class Dataset:
+    """A local Minari dataset, opened without running any code that it names."""
+
     def __init__(self, text: str) -> None:
         self.name, self.gaps, self.left_out = text, 0, 0
         try:
@@ -104,6 +106,8 @@ class Dataset:
 
 
 class DatasetSource(Dataset):
+    """The rows of a dataset, for a run whose header is `wanted`."""
+
     def __init__(self, text: str, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
         super().__init__(text)
         self._wanted, self._info, self._spec = wanted, info, spec

@@ -48,9 +48,14 @@ def export(experience: Experience, info: EnvInfo, spec: EnvSpec, text: str, over
             jpeg_encoding=False,
         )
         dataset.storage.update_metadata(metadata)
+        buffers, waiting = [], 0
         for episode in (each for each in _episodes(experience) if len(each) > 1):
-            dataset.update_dataset_from_buffer([_buffer(episode, info.choices)])
-            rows += len(episode)
+            buffers.append(_buffer(episode, info.choices))
+            rows, waiting = rows + len(episode), waiting + len(episode)
+            if waiting >= header.chunk_rows:  # Minari opens its files anew at each call
+                dataset.update_dataset_from_buffer(buffers)
+                buffers, waiting = [], 0
+        dataset.update_dataset_from_buffer(buffers)
     return rows
 
 

@@ -45,6 +45,8 @@ def _space_like(sample: Any) -> Space:
 
 
 class Seen(NamedTuple):
+    """One observation, with the action and the reward that led to it."""
+
     observation: Any
     first: bool
     action: int = 0

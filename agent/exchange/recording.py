@@ -92,6 +92,8 @@ class Recording:
 
 
 class RecordingSource(database.Database):
+    """The rows of a recording, made into frames as the run's own would be."""
+
     def __init__(self, path: Path, wanted: Header, spec: EnvSpec) -> None:
         super().__init__(path)
         self.name, self.gaps, self.left_out = str(path), 0, 0

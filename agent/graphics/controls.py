@@ -16,6 +16,8 @@ _BUTTON_KEYS = [(pygame.K_SPACE, "Space"), *((ord(key), key.upper()) for key in 
 
 
 class Controls:
+    """The keyboard's keys for an environment's actions."""
+
     def __init__(self, actions: list[str]) -> None:
         self._actions, self._parts = actions, [buttons_in(name) for name in actions]
         used = dict.fromkeys(button for parts in self._parts for button in sorted(parts))

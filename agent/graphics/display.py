@@ -10,6 +10,8 @@ from agent.graphics.frame_info import NO_DISPLAY
 
 
 class Display:
+    """A window on the screen, with its clock and its events."""
+
     def __init__(self) -> None:
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         try:

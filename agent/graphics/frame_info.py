@@ -12,6 +12,8 @@ NO_DISPLAY = "A window needs a display, and there is none. Record with video=gam
 
 
 class Show(NamedTuple):
+    """What stays the same from one picture to the next."""
+
     env: str
     actions: list[str]
     episodes: int | None  # None if there is no end to them
@@ -26,6 +28,8 @@ class Show(NamedTuple):
 
 
 class FrameInfo(NamedTuple):
+    """What one step's picture shows."""
+
     renders: list[np.ndarray]  # the colour screens that led here
     stack: np.ndarray
     q: np.ndarray | None  # None where no agent is at hand

@@ -18,6 +18,8 @@ _MOST_BARS = 18
 
 
 class Picture:
+    """Draws the game beside what the agent sees and thinks, for a window or a video."""
+
     def __init__(self, show: Show) -> None:
         self.show = show
         self.training: tuple[int, np.ndarray] | None = None  # a run's step, and its (step, score)s

@@ -32,6 +32,8 @@ def recording(path: Path, screen_rate: int, seconds: float | None) -> Iterator["
 
 
 class Video:
+    """An .mp4 or .gif file that is written picture by picture."""
+
     def __init__(
         self, file: IO[bytes], is_gif: bool, screen_rate: int, seconds: float | None
     ) -> None:

@@ -17,6 +17,8 @@ _REFRESH_SECONDS = 1 / 60
 
 
 class Window:
+    """Shows each step's picture at the game's speed, and takes the viewer's keys."""
+
     def __init__(self, picture: Picture, stop: Callable[[], bool]) -> None:
         self._display = Display()
         self._picture, self._stop = picture, stop

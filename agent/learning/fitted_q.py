@@ -31,6 +31,8 @@ _FEWEST_STEPS, _LEAST_SHARE = 10, 0.02  # in which the data must agree with an a
 
 
 class Estimate(NamedTuple):
+    """The expected discounted returns of the agent and of the data, and how far to trust them."""
+
     agent: float
     data: float
     episodes: int

@@ -38,6 +38,8 @@ def _unscheduled(lr: float) -> float:
 
 
 class UpdateResult(NamedTuple):
+    """Each transition's new priority, and the update's metrics."""
+
     priorities: np.ndarray
     metrics: dict[str, float]
 

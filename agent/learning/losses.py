@@ -23,6 +23,7 @@ def huber(predicted: Tensor, target: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
+    """How badly `logits` predict the `probabilities`, which sum to 1 along the last axis."""
     return -(probabilities * logits.log_softmax(-1)).sum(-1)
 
 

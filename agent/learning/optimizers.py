@@ -78,6 +78,8 @@ def flat(tensor: Tensor) -> np.ndarray:
 
 
 class Optimizer(Protocol):
+    """What the learner needs of an optimiser. The classes of torch.optim have it."""
+
     param_groups: list[dict[str, Any]]
 
     def step(self) -> Any: ...
@@ -138,6 +140,8 @@ class Moments:
 
 
 class Adam(Moments):
+    """Adam (Kingma and Ba 2015), with the weight decay of AdamW."""
+
     BETAS = (0.9, 0.999)
 
     def step_on_shards(

@@ -8,6 +8,18 @@ from agent.memory import packing
 
 
 class Batch(NamedTuple):
+    """Sampled transitions. Each field's first axis is the batch.
+
+    Attributes:
+        id: What `update_priorities` takes.
+        obs: The stacks in which the agent acted, oldest frame first.
+        action: The action that it took.
+        reward: The discounted sum of the next n rewards.
+        discount: What the value of `next_obs` is multiplied by. It is 0 after a terminal row.
+        next_obs: The stacks of n steps later.
+        weight: The importance weights, which make up for drawing by priority.
+    """
+
     id: np.ndarray
     obs: np.ndarray
     action: np.ndarray

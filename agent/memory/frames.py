@@ -23,6 +23,8 @@ def quick_bytes(frame_bytes: int, capacity: int) -> int:
 
 
 class FrameStore(Protocol):
+    """Where a memory keeps its frames."""
+
     def write(self, row: int, frames: np.ndarray) -> None:
         """Store one frame per emulator. Rows are written in ring order."""
 
@@ -34,6 +36,8 @@ class FrameStore(Protocol):
 
 
 class RawFrames:
+    """Every frame as it is, in one array."""
+
     def __init__(self, rows: int, envs: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._frames = np.zeros((rows * envs + 1, *shape), dtype)
         self._by_row = self._frames[:-1].reshape(rows, envs, *shape)

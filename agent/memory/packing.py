@@ -54,6 +54,8 @@ def described(tree: Any) -> tuple[Any, Any]:
 
 
 class Packing:
+    """The places that the leaves of one tree take in a run of bytes."""
+
     def __init__(self, tree: Any) -> None:
         self.tree, self._leaves = tree, list(leaves(tree))
         self._ends = np.cumsum([0, *(leaf.nbytes for _, leaf in self._leaves)]).tolist()

@@ -29,7 +29,13 @@ def _shape_and_dtype(space: gymnasium.Space[Any]) -> tuple[Any, Any]:
 
 
 class Recorder(gymnasium.vector.VectorWrapper):
-    """Keywords go to `Replay`. Only the wrappers inside it change what is stored."""
+    """A vector wrapper that stores every step in its `memory`.
+
+    Args:
+        env: The vector environment. Only the wrappers inside this one change what is stored.
+        capacity: The rows that the memory holds.
+        keywords: Any other arguments of `Replay`. Its `stack` is 1 by default.
+    """
 
     def __init__(
         self, env: gymnasium.vector.VectorEnv, capacity: int = 100_000, **keywords: Any

@@ -106,6 +106,21 @@ class _Side:
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
+    """Stable-Baselines3's replay buffer, with each frame stored once.
+
+    Args:
+        buffer_size: The transitions that it holds, over all environments.
+        observation_space: That of one environment.
+        action_space: That of one environment.
+        device: Where the sampled tensors go.
+        n_envs: The environments that add their steps side by side.
+        optimize_memory_usage: It is ignored, since no frame is stored twice anyway.
+        handle_timeout_termination: Whether a value goes on past a time limit.
+        frames: "raw" or "compressed". By default, images are compressed.
+        n_steps: The rewards in each return. By default it is the algorithm's.
+        gamma: Their discount. By default it is the algorithm's.
+    """
+
     n_steps = 1
 
     def __init__(
@@ -121,10 +136,6 @@ class ReplayBuffer(buffers.ReplayBuffer):
         n_steps: int | None = None,
         gamma: float | None = None,
     ) -> None:
-        """`frames` is "raw" or "compressed"; by default images are compressed.
-
-        `n_steps` and `gamma` are by default those of the algorithm.
-        """
         model = _calling_model()
         self.n_steps = n_steps or getattr(model, "n_steps", 1)
         self.gamma = getattr(model, "gamma", 0.99) if gamma is None else gamma

@@ -22,6 +22,8 @@ _CHUNK_BYTES = 2 << 20
 
 
 class Saved(NamedTuple):
+    """A saved memory that has been checked, with its frames still to be read."""
+
     description: State  # what the memory is made from
     state: State  # and all else but its frames
     frames: IO[bytes]

@@ -180,6 +180,8 @@ def _read_layer(text: str) -> Conv | nn.Module:
 
 
 class MotionTrunk(nn.Sequential):
+    """`Motion`, and then the layers of `network.trunk_layers`."""
+
     def __init__(
         self, shape: tuple[int, ...], planes: int, layers: Sequence[str], scrolls: bool = False
     ) -> None:

@@ -20,6 +20,8 @@ _BYTES_PER_WEIGHT = 24  # with its gradient, its two copies and the optimiser's 
 
 
 class Prediction(NamedTuple):
+    """A head's outputs for a batch of stacks."""
+
     outputs: Tensor  # (batch, action, k): one value, k logits or k quantiles
     fractions: Tensor | None  # (batch, k): which quantiles, where the head draws them
 
@@ -39,6 +41,8 @@ class Readout(nn.Module):
 
 
 class QNetwork(nn.Module):
+    """From stacks of frames to a value, or its distribution, for each action."""
+
     reward_scale: Tensor  # the network's values are in units of this
 
     def __init__(

@@ -33,6 +33,8 @@ _WHEREABOUTS = (
 
 
 class Asked(NamedTuple):
+    """What the user asked for, before any default is added."""
+
     overrides: Values  # the keys as they were typed
     base: str | None  # the shipped recipe that the user's choice builds on
     layers: list[Layer]  # their recipe file, and then their keys
@@ -40,6 +42,8 @@ class Asked(NamedTuple):
 
 @dataclass
 class Plan:
+    """A run's checked settings, and where it starts from."""
+
     settings: config.Train
     overrides: Values  # the keys that the user set, over all of the run's starts
     info: EnvInfo

@@ -17,6 +17,8 @@ from agent.training.stored_agent import EVAL_STREAM
 
 
 class LiveGame:
+    """One environment that the agent plays step by step, for someone who watches."""
+
     def __init__(
         self,
         stack: ExitStack,

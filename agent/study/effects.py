@@ -20,6 +20,8 @@ _LEAST_OF_HUMAN = 0.01  # a score nearer to random play than this counts as this
 
 
 class Sample(NamedTuple):
+    """One run's score, and its values of the keys that vary."""
+
     game: str
     score: float
     values: Values  # of the keys that vary

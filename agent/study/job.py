@@ -30,6 +30,8 @@ _SECONDS_UNTIL_KILLED = 600
 
 @dataclass
 class Job:
+    """One run of a sweep."""
+
     folder: Path
     argv: list[str]
     plan: Plan
@@ -42,6 +44,8 @@ class Job:
 
 @dataclass
 class Sweep:
+    """What each job's process must know of the whole sweep."""
+
     jobs: list[Job]
     cores: int | None  # each job's share; None where a scheduler hands them out
     stop_file: Path  # appears when the sweep is told to stop

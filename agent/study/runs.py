@@ -21,6 +21,8 @@ class _LeftOutError(Exception):
 
 @dataclass
 class Run:
+    """A finished run's settings and evaluations."""
+
     name: str
     settings: config.Train
     evaluation: metrics.Record  # the last

@@ -41,6 +41,8 @@ class _SweepKeys(config.Command):
 
 @dataclass
 class Study:
+    """A sweep whose jobs have all been checked."""
+
     root: Path
     jobs: list[Job]
     hydra_argv: list[str]

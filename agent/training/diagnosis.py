@@ -20,6 +20,8 @@ _STALLED_STEPS = 1000
 
 
 class Diagnosis:
+    """Each method gives the text of a warning, or None if it sees no such sign."""
+
     def __init__(self, settings: config.Train, info: EnvInfo) -> None:
         self._settings, self._info = settings, info
         usual = shipped_recipe(settings.recipe or "quick", info.kind)

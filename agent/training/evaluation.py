@@ -29,6 +29,8 @@ SIDE_BY_SIDE = 5  # episode i is always played on environment i % SIDE_BY_SIDE
 
 @dataclass(slots=True)
 class Episode:
+    """One evaluation episode, as far as it has been played."""
+
     score: float = 0.0
     length: int = 0
     finished: bool = False

@@ -17,6 +17,8 @@ _RAM_TO_SAVE = 150 * 10**6
 
 
 class Health:
+    """Gives each warning about a run once."""
+
     def __init__(self, settings: config.Train, info: EnvInfo) -> None:
         self._settings = settings
         self._row_bytes = build.row_bytes(settings, info)["compressed"]

@@ -37,6 +37,8 @@ _LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)  # it lives o
 
 
 class LiveWindow:
+    """The window of `watch=true`, in a process of its own."""
+
     def __init__(self, settings: config.Train, info: EnvInfo, records: Iterable[State]) -> None:
         self._games = [
             (each["step"], each["score"]) for each in records if each["kind"] == "episode"

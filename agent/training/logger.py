@@ -58,6 +58,8 @@ def _outcome(record: Record) -> list[Any]:
 
 
 class Logger:
+    """Hands each record to metrics.jsonl, to TensorBoard and to the callbacks."""
+
     def __init__(self, run: Path, length: int, step: int, callbacks: Sequence[Callback]) -> None:
         """Go on from a snapshot at `step`, when the log had `length` bytes."""
         self.told_to_stop = False

@@ -15,6 +15,8 @@ _BAR_SECONDS = 0.25
 
 
 class Progress:
+    """A bar in a terminal or a notebook, and plain lines elsewhere."""
+
     def __init__(self, step: int, limit: int | None, deadline: float | None) -> None:
         self._limit, self._deadline = limit, deadline
         self._shown_at, self._shown_step = time.monotonic(), step

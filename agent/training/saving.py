@@ -21,6 +21,8 @@ _WORK_PER_SAVE = 50  # so that a large memory takes at most 2% of the time
 
 
 class Saver:
+    """Writes a run's snapshots, its best weights and its ages."""
+
     def __init__(
         self,
         plan: Plan,

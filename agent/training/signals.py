@@ -14,6 +14,8 @@ _PRESSES_TO_ABANDON = 3
 
 
 class StopSignals:
+    """Turns Ctrl-C and the like into a request to save and stop."""
+
     def __init__(self) -> None:
         self.received: list[int] = []
         self.on_first: Callable[[], object] = bool

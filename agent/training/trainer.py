@@ -27,6 +27,8 @@ _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 4096, 8 << 20
 
 
 class Hooks(Protocol):
+    """What the loop calls between its steps."""
+
     def before_step(self) -> bool:
         """Log, evaluate and save, if due. False ends the loop."""
 
@@ -36,6 +38,8 @@ class Hooks(Protocol):
 
 @dataclass
 class Counters:
+    """How far a run has come. A snapshot holds them."""
+
     step: int = 0
     episodes: int = 0
     playing: bool = False

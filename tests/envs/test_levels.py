@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -44,8 +42,6 @@ def frames(view, **level):
 
 @pytest.mark.parametrize("level", ["night", "desert"])
 def test_a_level_in_other_colours_gives_the_first_levels_frames(view, level):
-    without_rocks = dataclasses.replace(view.roles, shown_as=view.roles.keys)
-    view = dataclasses.replace(view, roles=without_rocks)
     np.testing.assert_array_equal(frames(view, level=level), frames(view))
 
 
@@ -67,6 +63,16 @@ def test_another_levels_rocks_are_as_dim_as_the_first_levels(view):
     assert np.median(rocks[rocks > 0]) == 255 // 2
 
 
+@pytest.mark.parametrize("thing", [2, 3], ids=["the gem", "the player"])
+def test_a_new_colour_within_a_level_shows_as_such_and_the_player_is_still_found(view, thing):
+    screen, place = next(played())
+    changed = screen.copy()
+    changed[(screen == LEVELS["meadow"][thing]).all(2)] = LEVELS["desert"][thing]
+    preprocessor = Preprocessor(view)
+    usual, frame = map(preprocessor.frame_of_rgb, (screen, changed))
+    assert (frame != usual).any() and preprocessor.place == (place + 2).tolist()
+
+
 @settings(max_examples=60)
 @given(st.lists(st.tuples(*[st.integers(0, 255)] * 3), min_size=2, max_size=2))
 def test_two_colours_in_one_place_never_give_the_same_frame(view, colours):
@@ -85,7 +91,7 @@ def test_the_graph_recolours_as_the_preprocessor_does(view, seed):
     random = np.random.default_rng(seed)
     known = np.uint8([colour for level in LEVELS.values() for colour in level])
     screens = np.array([screen for screen, _ in played(3, rocks=seed)])
-    palette = random.choice(known, 4)
+    palette = np.where(random.random((4, 1)) < 0.5, known[:4], random.choice(known, 4))
     for old, new in zip(
         [coarse(screens) == key for key in coarse(known[:4])], palette, strict=True
     ):

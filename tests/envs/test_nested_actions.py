@@ -52,7 +52,7 @@ def test_a_mask_may_have_the_form_that_gymnasium_samples_with():
 
 def test_a_task_with_nested_actions_is_solved_and_exported(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    cli("train", *HANDS, "steps=8000", "warmup=1500", "run=run")
+    cli("train", *HANDS, "steps=8000", "warmup=1500", "memory.capacity=1500", "run=run")
     player, env = agent.load("run"), Hands()
     for env.cue in CUES:
         assert env.step(player.act(env.cue))[1] == 3

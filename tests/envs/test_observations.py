@@ -101,7 +101,7 @@ def train_cue(cli, *words, steps=2400):
         ("place", "a 48x48 screen (1 plane, from 0 to 255)"),
         ("codes", "a 8x8 board (3 planes of codes)"),
         ("dim", "from 0 to 1"),
-        ("colour", "3 planes"),
+        ("colour", "a colour view"),
         ("screen_in_dict", "screen as a 240x320 screen"),
         ("raw_numbers", "2 numbers"),
         ("oldest_of_a_stack", "6 planes"),

@@ -13,7 +13,7 @@ import numpy as np
 from agent.core.state import State
 
 # A colour's key is its rank by area in the survey, where there are at most KNOWN_KEYS.
-# The keys from there to KEYS stand for scenery of another level, or in 0.3 for hashed colours.
+# KNOWN_KEYS above it is the key of a colour that stands in for it. In 0.3, those were hashes.
 KEYS, KNOWN_KEYS = 256, 128
 NO_KEY = KEYS - 1  # in a map of the scenery or the background: nothing is usual here
 COLOURS = 2**15  # as `coarse` gives them
@@ -70,9 +70,11 @@ def own_codes(colours: np.ndarray) -> np.ndarray:
 class Roles:
     """The parts that colours played in the survey, which other colours take on in another level."""
 
-    keys: list[int]  # the ground's, and then those of the colours that were always there
-    areas: list[int]  # their usual pixels, from most to fewest
-    shown_as: list[int]  # the key that a colour gets when it takes that role
+    keys: list[int]  # the ground's, the scenery's, and those of things that were always there
+    areas: list[int]  # their usual pixels
+    shown_as: list[int]  # the key that a colour gets when it takes that role in another level
+    shown_alone: list[int]  # and when all the scenery is as it was; NO_KEY if it then takes none
+    of_scenery: int  # how many of the first roles show another level when they are taken
     most: list[int]  # for every key of the survey, about the most pixels that it had
 
 
@@ -107,6 +109,8 @@ class Scenery(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
+    """How screens become frames: the colours' codes, the cells, and how to find the player."""
+
     screen: list[int]  # its height and width
     colours: list[int]  # the coarse colours of the survey, commonest first
     packed_codes: str
@@ -140,6 +144,8 @@ class View:
             _require_whole_numbers("keys", roles.keys, 0, len(view.colours) - 1)
             _require_whole_numbers("areas", roles.areas, 1, pixels, count)
             _require_whole_numbers("shown_as", roles.shown_as, 0, KEYS - 1, count)
+            _require_whole_numbers("shown_alone", roles.shown_alone, 0, KEYS - 1, count)
+            _require_whole_numbers("of_scenery", [roles.of_scenery], 0, count)
             _require_whole_numbers("most", roles.most, 0, pixels, len(view.colours))
         tables = ["codes", "scenery"]
         if locator := view.locator:

@@ -35,10 +35,13 @@ def _borders(cells: int, side: int, span: tuple[int, int] | None, usual_side: in
     return np.floor(borders + 0.501).astype(int).tolist()
 
 
-def _codes(colours: np.ndarray, counts: np.ndarray, marks_levels: bool) -> np.ndarray:
+def _codes(
+    colours: np.ndarray, counts: np.ndarray, player: list[int], marks_levels: bool
+) -> np.ndarray:
     """The commonest colour is black. Each next one is far from those before. Scenery is dimmer.
 
-    If it `marks_levels`, another level's scenery is paler. Colours that play turns into each other
+    A colour that stands in for one of the `player`'s is paler than that.
+    If it `marks_levels`, so is another level's scenery. Colours that play turns into each other
     may mean the opposite there, so the agent must know the level. Elsewhere it would only confuse.
     """
     free = [each for each in itertools.product((0, 85, 170, 255), repeat=3) if max(each) == 255]
@@ -54,8 +57,12 @@ def _codes(colours: np.ndarray, counts: np.ndarray, marks_levels: bool) -> np.nd
     moving_weights[0] = 1
     moving = np.column_stack([levels, moving_weights])
     scenery = np.column_stack([levels // 2, weights])
-    elsewhere = np.column_stack([levels // 2 + _PALER, weights]) if marks_levels else scenery
-    return np.concatenate([moving, elsewhere, scenery, elsewhere])
+    standing_in = scenery.copy()
+    if marks_levels:
+        standing_in[:, :3] += _PALER
+    standing_in[player] = moving[player]
+    standing_in[player, :3] = levels[player].clip(_PALER, 255 - _PALER)
+    return np.concatenate([moving, standing_in, scenery, standing_in])
 
 
 @vectorized
@@ -138,7 +145,14 @@ def fit(
     return View(
         screen=list(last.shape[1:]),
         colours=colours.tolist(),
-        packed_codes=pack(_codes(colours, counts[colours], marks_levels=scrolls and has_repainted)),
+        packed_codes=pack(
+            _codes(
+                colours,
+                counts[colours],
+                locator.keys if locator else [],
+                marks_levels=scrolls and has_repainted,
+            )
+        ),
         packed_scenery=pack(scenery),
         rows=rows,
         columns=columns,

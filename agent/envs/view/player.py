@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.core.jit import vectorized
-from agent.envs.view.data import BAND, BOX, KEYS, NO_KEY, Locator, pack
+from agent.envs.view.data import BAND, BOX, KEYS, KNOWN_KEYS, NO_KEY, Locator, pack
 from agent.envs.view.preprocessor import locate
 
 _REACH = 14  # pixels that a thing may move in a step
@@ -28,6 +28,8 @@ _LOOK_ALIKES = 0.05  # of the steps. A colour that shows more often away from th
 
 
 class Player(NamedTuple):
+    """What the survey found out about the player."""
+
     locator: Locator
     resting_places: np.ndarray  # by pixel: whether it stood there so long as to pass for scenery
 
@@ -187,6 +189,7 @@ def find_player(
     background[resting] = NO_KEY
     if follows[0]:
         evidence = _in_every_row(evidence, shown, scenery, places[:, 0], seen)
+    evidence[:, KNOWN_KEYS:NO_KEY] = evidence[:, : KNOWN_KEYS - 1]  # for the colours that stand in
     usual = np.median(places[seen], axis=0).astype(int).tolist()
     usual_areas = np.median(areas[seen][:, keys], axis=0).astype(int).clip(1).tolist()
     tables = pack(background), pack(evidence)

@@ -171,8 +171,8 @@ class Preprocessor:
             self._player = np.array([locator.keys, locator.areas], np.int64)
         self._roles = None
         if roles := view.roles:
-            table = np.column_stack([roles.keys, roles.areas, roles.shown_as])
-            self._roles = table, np.array(roles.most), np.array(view.colours)
+            table = np.column_stack([roles.keys, roles.areas, roles.shown_as, roles.shown_alone])
+            self._roles = table, roles.of_scenery, np.array(roles.most), np.array(view.colours)
 
     def reset(self) -> None:
         self._places.clear()

@@ -16,6 +16,17 @@ Penalty = Callable[[Tensor, Tensor], Tensor]  # from all Q-values and the action
 
 
 class Transitions(NamedTuple):
+    """A batch as tensors on the learner's device. Each field's first axis is the batch.
+
+    Attributes:
+        obs: The stacks in which the agent acted.
+        action: The number of the action that it took.
+        reward: The discounted sum of the next n rewards.
+        discount: What the value of `next_obs` is multiplied by. It is 0 after a terminal step.
+        next_obs: The stacks of n steps later.
+        weight: The importance weights, which make up for drawing by priority.
+    """
+
     obs: Tensor
     action: Tensor
     reward: Tensor
@@ -43,15 +54,21 @@ class Backup(NamedTuple):
 
 
 class LossOutput(NamedTuple):
+    """What an objective gives for a batch."""
+
     loss: Tensor  # (batch,), before importance weights
     priority: Tensor  # (batch,): the error that the memory ranks by
     metrics: Mapping[str, Tensor | float] = MappingProxyType({})  # logged as their means
 
 
 class Objective(Readout):
-    """Subclass it: set `outputs`, and write `loss`.
+    """A loss, together with the meaning of the head's outputs.
 
-    Keep to fixed shapes and read nothing back from the device, so that CUDA can replay a graph.
+    To make your own, subclass it, set `outputs`, and write `loss`. Keep to fixed shapes and read
+    nothing back from the device, so that CUDA can replay a graph.
+
+    Args:
+        settings: The run's `loss.*` keys.
     """
 
     def __init__(self, settings: config.Loss) -> None:

@@ -9,6 +9,8 @@ from agent.learning.objectives.base import Backup, LossOutput, Objective
 
 
 class Categorical(Objective):
+    """C51: a probability for each of a row of evenly spaced values."""
+
     support: Tensor  # the value that each logit stands for
 
     def __init__(self, settings: config.Loss) -> None:

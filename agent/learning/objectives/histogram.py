@@ -123,6 +123,8 @@ def backup_and_loss(
 
 
 class Histogram(Categorical):
+    """A probability for each bin, fitted to a Gaussian around the target."""
+
     edges: Tensor
 
     def __init__(self, settings: config.Loss) -> None:

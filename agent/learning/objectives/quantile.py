@@ -28,6 +28,8 @@ class _FractionEmbedding(nn.Linear):
 
 
 class ImplicitQuantile(Objective):
+    """IQN: the values at quantiles that are drawn anew for each sample."""
+
     def embedding(self, features: int) -> nn.Module:
         return _FractionEmbedding(features, self.settings.quantiles)
 

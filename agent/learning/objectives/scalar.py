@@ -5,6 +5,8 @@ from agent.learning.objectives.base import Backup, LossOutput, Objective
 
 
 class Scalar(Objective):
+    """One value for each action, with Huber's loss."""
+
     def loss(self, backup: Backup) -> LossOutput:
         loss = losses.huber(backup.predicted.squeeze(1), backup.target)
         return LossOutput(loss, priority=(backup.target - backup.q).abs())

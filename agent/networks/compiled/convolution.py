@@ -190,6 +190,8 @@ _Kept = tuple[Cells, np.ndarray, np.ndarray]  # the input, the taps and the outp
 
 
 class Convolution(ConvolutionWeights, Layer[Cells, Cells, _Kept]):
+    """A convolution and its ReLU, which work once for all the cells that see no change."""
+
     def __init__(
         self, inputs: int, channels: int, kernel: int, stride: int, compiles: bool
     ) -> None:

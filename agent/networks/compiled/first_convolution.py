@@ -204,6 +204,8 @@ def _take_rows(values: np.ndarray, rows: np.ndarray, depth: int) -> np.ndarray:
 
 
 class FirstConvolution(ConvolutionWeights, Layer[Pixels, Cells, tuple[Pixels, Cells]]):
+    """A convolution and its ReLU over a list of the pixels that are not zero."""
+
     def __init__(
         self, inputs: int, channels: int, kernel: int, stride: int, sides: tuple[int, int]
     ) -> None:

@@ -122,6 +122,8 @@ def _backward(
 
 
 class SparseLinear(nn.Linear, Layer[np.ndarray, np.ndarray, np.ndarray]):
+    """A linear layer that passes over the inputs that are zero."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
         self.weight = nn.Parameter(self.weight.detach().T.contiguous().T)
