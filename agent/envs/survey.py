@@ -111,10 +111,11 @@ def finds_player(view: View, spec: EnvSpec, seed: Sequence[int], script: np.ndar
     """Whether a view that was fitted elsewhere follows what the actions move here."""
     from agent.envs.view import player, preprocessor
 
-    _, screens, palette = _play(spec, seed, script)
+    earlier, last, palette = _play(spec, seed, script)
     looking, keys, places = preprocessor.Preprocessor(view), view.keys[palette], []
-    for screen in screens:
-        looking.frame(cv2.LUT(screen, keys))
+    hidden = np.where(np.isin(keys, view.hidden), keys, 0)
+    for before, screen in zip(earlier, last, strict=True):
+        looking.frame(cv2.max(cv2.LUT(screen, keys), cv2.LUT(before, hidden)))
         places.append(looking.place)
     seen = np.array([place is not None for place in places])
     return player.is_steered(np.array([place or [0, 0] for place in places]), seen, script)

@@ -55,24 +55,30 @@ def transitions(
 ) -> Draw:
     """Single transitions, into the arrays of `out` if it is given."""
     batch = memory.sample(count, beta, out=out)
-    batch.reward[:] -= _stalling_costs(memory, batch, stalling) * (1 - batch.discount)
+    if stalling.cost:
+        is_idle = _has_paid_nothing(memory, batch.id, stalling) & (batch.reward <= 0)
+        costs = _stalling_costs(memory, batch.id, batch.obs[:, -1], is_idle, stalling)
+        batch.reward[:] -= costs * (1 - batch.discount)
     return Draw(batch)
 
 
-def _stalling_costs(memory: Replay, batch: Batch, stalling: Stalling) -> np.ndarray:
-    """Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
+def _has_paid_nothing(memory: Replay, ids: np.ndarray, stalling: Stalling) -> np.ndarray:
+    return np.asarray(memory.steps_unrewarded(ids, stalling.after) == stalling.after)
 
-    A transition pays the share that its discount leaves. So an end pays all, and is no way out.
+
+def _stalling_costs(
+    memory: Replay, ids: np.ndarray, frames: np.ndarray, is_idle: np.ndarray, stalling: Stalling
+) -> np.ndarray:
+    """For steps of any shape: the cost of those idle ones whose frame has come again.
+
+    Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
+    A transition pays the share that its discount leaves, so an end pays all.
     """
-    costs = np.zeros(len(batch.id), np.float32)
-    if not stalling.cost:
-        return costs
-    is_idle = memory.steps_unrewarded(batch.id, stalling.after) == stalling.after
-    idle = np.flatnonzero(is_idle & (batch.reward == 0))
-    earlier = memory.frames_of(batch.id[idle] - stalling.after * memory.envs)
-    for at, frame in zip(idle, earlier, strict=True):
-        if frame.tobytes() == batch.obs[at, -1].tobytes():
-            costs[at] = stalling.cost
+    costs = np.zeros(ids.shape, np.float32)
+    earlier = memory.frames_of(ids[is_idle] - stalling.after * memory.envs)
+    for place, frame in zip(map(tuple, np.argwhere(is_idle)), earlier, strict=True):
+        if frame.tobytes() == frames[place].tobytes():
+            costs[place] = stalling.cost
     return costs
 
 
@@ -111,7 +117,13 @@ def runs(memory: Replay, count: int, length: int, beta: float, stalling: Stallin
         reward += discount * found.reward[:, ahead]
         discount = discount * np.where(found.valid[:, ahead], found.discount[:, ahead], 1)
         later = later + found.valid[:, ahead]
-    reward -= _stalling_costs(memory, starts, stalling)[:, None] * (1 - discount)
+    if stalling.cost:
+        paid = found.reward[:, :length] != 0
+        is_idle = _has_paid_nothing(memory, starts.id, stalling)[:, None] & (reward <= 0)
+        is_idle &= found.valid[:, :length] & (paid.cumsum(1) == paid)  # nothing before that step
+        ids = starts.id[:, None] + steps * memory.envs
+        costs = _stalling_costs(memory, ids, found.obs[:, :length, -1], is_idle, stalling)
+        reward -= costs * (1 - discount)
 
     # A stored state is stale, so a run's first quarter only refreshes it. Zero never is.
     carry, valid = starts.extras[CARRY].astype(np.float32), found.valid[:, :length]  # type: ignore[attr-defined]

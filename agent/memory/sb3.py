@@ -41,7 +41,7 @@ class _Observations:
     def __init__(
         self, time_steps: int, obs: np.ndarray, next_obs: np.ndarray, frames: str | None
     ) -> None:
-        self._length, self._shape, self._dtype = time_steps, obs.shape[1:], obs.dtype
+        self._ticks, self._shape, self._dtype = time_steps, obs.shape[1:], obs.dtype
         self._axis, self._depth = _find_stacking(obs, next_obs)
         frames = frames or ("compressed" if obs.dtype == np.uint8 and obs.ndim > 2 else "raw")
         envs, size = len(obs), math.prod(self._shape) // self._depth * obs.itemsize
@@ -61,7 +61,7 @@ class _Observations:
             newest[restarted, :-1], newest[restarted, -1] = 0, before[restarted, -1]
         self._memory.add(after[:, -1], none, none, none > 0, none > 0)
         for env in range(envs):
-            self._whole.pop((time_step - self._length) * envs + env, None)
+            self._whole.pop((time_step - self._ticks) * envs + env, None)
             follows = np.array_equal(after[env, :-1], before[env, 1:])
             if not follows or (restarted[env] and not np.array_equal(before[env], newest[env])):
                 self._whole[time_step * envs + env] = zstandard.compress(
@@ -155,7 +155,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def reset(self) -> None:
         super().reset()
-        self._time_step = 0
+        self._tick = 0  # the adds so far. Saved buffers hold every attribute by its name
         self._parts: dict[str | None, _Observations] = {}
 
     def add(
@@ -180,19 +180,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
             )
             if key not in self._parts:
                 self._parts[key] = _Observations(self.buffer_size, before, after, self._frames)
-            self._parts[key].add(self._time_step, before, after)
+            self._parts[key].add(self._tick, before, after)
         self.actions[self.pos] = np.reshape(action, (self.n_envs, self.action_dim))
         self.rewards[self.pos], self.dones[self.pos] = reward, done
         if self.handle_timeout_termination:
             self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
-        self._time_step += 1
+        self._tick += 1
         self.pos, self.full = (
-            self._time_step % self.buffer_size,
-            self._time_step >= self.buffer_size,
+            self._tick % self.buffer_size,
+            self._tick >= self.buffer_size,
         )
 
     def _pairs(self, chosen: tuple[np.ndarray, np.ndarray]) -> dict[str | None, Any]:
-        time_steps = self._time_step - 1 - (self._time_step - 1 - chosen[0]) % self.buffer_size
+        time_steps = self._tick - 1 - (self._tick - 1 - chosen[0]) % self.buffer_size
         return {
             key: part.get(time_steps * self.n_envs + chosen[1]) for key, part in self._parts.items()
         }

@@ -114,9 +114,11 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
 def _suits_view(info: EnvInfo, origins: dict[str, sources.Origin]) -> bool:
     if info.kind in ("atari", "console"):
         return info.takes_view
-    # Other people's logs are often JPEG, whose colours are no longer flat.
-    from_logs = any(origin.kind == "minari" for origin in origins.values())
-    return info.is_pixel_art and not (info.layout.parts[0].grey or from_logs)
+    # Minari's screens are often JPEG, and a user's own memory may hold frames that were resized.
+    if any(origin.kind in ("minari", "own memory") for origin in origins.values()):
+        return False
+    # The survey makes an instance of its own, which an environment that is `solo` may not allow.
+    return info.is_pixel_art and not (info.layout.parts[0].grey or info.solo)
 
 
 def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: Layers) -> Values:

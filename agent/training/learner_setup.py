@@ -67,11 +67,11 @@ def make(plan: Plan, device: torch.device) -> Learner:
         _check_batch_fits(plan, network)
     if plan.init:
         weights.fill(network, plan.init.weights, plan.init.folder)
-        for module in network.modules():
-            if isinstance(module, Motion) and not names.same_game(
-                plan.init.info.name, plan.info.name
-            ):
-                module.calibrated.fill_(False)  # another game has another background
+        old, new = plan.init.info, plan.info
+        if not names.same_game(old.name, new.name) or old.layout.view != new.layout.view:
+            for module in network.modules():
+                if isinstance(module, Motion):
+                    module.calibrated.fill_(False)  # these frames have another background
     return make_learner(network, settings, device)
 
 

@@ -119,11 +119,18 @@ def test_shaded_and_grey_screens_are_resized(cli, key):
     assert "Screens are resized" in cli("train", *DIG, key).err
 
 
+def test_a_saved_memory_of_resized_frames_keeps_its_run_resized(cli):
+    cli("train", *DIG, "game.view=resized", "steps=20", "run=first")
+    err = cli("train", *DIG, "memory.load=first/step-000000020/memory").err
+    assert "Screens are resized" in err
+
+
 @pytest.mark.parametrize(("digger", "is_lost"), [(5, False), (2, True)])
 def test_init_fits_a_new_view_only_where_the_old_one_loses_the_player(cli, digger, is_lost):
-    assert "follows the player" in cli("train", *DIG, "run=first").err
+    assert "follows the player" in cli("train", *DIG, "steps=1050", "run=first").err
     level = ("env_kwargs.level=desert", f"env_kwargs.digger={digger}")
     err = cli("train", *DIG, "init=first", *level, "run=second").err
     views = [snapshots.find(name, "run").info.layout.view for name in ("first", "second")]
     assert "follows the player" in err
     assert ("fitted anew" in err, views[0] != views[1]) == (is_lost, is_lost)
+    assert agent.load("second").network.trunk.motion.calibrated != is_lost

@@ -40,6 +40,15 @@ def test_what_stalling_costs_by_hand(draw):
     assert memory.get([6, 8]).reward.tolist() == [0, 0]  # what is stored stays the game's own
 
 
+def test_each_step_of_a_recurrent_run_is_charged_by_its_own_frame():
+    memory = Replay(12, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
+    for at, frame in enumerate([7, 7, 7, 8, 7, 9, 5]):
+        memory.add(np.float32([[frame]]), [at], [0], [0], [0], extras={CARRY: [[0]]})
+    draw = batches.runs(memory, 120, 3, 0.4, batches.Stalling(cost=2, after=2))
+    by_start = dict(zip(draw.runs.ids, draw.batch.reward.reshape(-1, 3).tolist(), strict=True))
+    assert by_start[2] == [-0.5, 0, -0.5]
+
+
 def test_a_long_way_to_a_rare_reward_costs_nothing():
     memory = Replay(3000, (1,), np.float32, stack=1)
     for place in range(2500):

@@ -55,7 +55,7 @@ def coarse(rgb: np.ndarray) -> np.ndarray:
 
 def is_pixel_art(screens: Sequence[np.ndarray]) -> bool:
     """Whether a view suits these RGB screens. Photographs and 3D scenes have too many colours."""
-    if screens[0].dtype != np.uint8 or screens[0][..., 0].size > _MOST_PIXELS:
+    if any(each.dtype != np.uint8 for each in screens) or screens[0][..., 0].size > _MOST_PIXELS:
         return False
     return len(np.unique(coarse(np.array(screens)))) <= _MOST_FLAT_COLOURS
 
@@ -145,7 +145,7 @@ class View:
             _require_whole_numbers("areas", roles.areas, 1, pixels, count)
             _require_whole_numbers("shown_as", roles.shown_as, 0, KEYS - 1, count)
             _require_whole_numbers("shown_alone", roles.shown_alone, 0, KEYS - 1, count)
-            _require_whole_numbers("of_scenery", [roles.of_scenery], 0, count)
+            _require_whole_numbers("of_scenery", [roles.of_scenery], 1, count)
             _require_whole_numbers("most", roles.most, 0, pixels, len(view.colours))
         tables = ["codes", "scenery"]
         if locator := view.locator:

@@ -125,7 +125,7 @@ def fit(
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
     background, steadiness = commonest(last)
     scenery = np.where(steadiness >= STEADY, background, NO_KEY)
-    areas = after.sum(1) @ (keys[:, None] == np.arange(len(colours)))  # by step and key
+    areas = _histograms(last).sum(1)[:, : len(colours)]  # by step and key
     locator, turns = None, False
     if centred:
         shown, flow = flows(last, background, len(colours))
