@@ -12,7 +12,11 @@ from torch import nn
 
 from agent.memory import Recorder
 
-ENVS, TICKS, WARMUP, BATCH_SIZE, TARGET_EVERY = 8, 5000, 1000, 128, 100
+ENVS = 8
+TICKS = 5000
+WARMUP = 1000
+BATCH_SIZE = 128
+TARGET_EVERY = 100
 
 torch.manual_seed(0)
 torch.set_num_threads(1)

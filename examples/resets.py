@@ -17,7 +17,8 @@ class Resetting(Learner):
 
     def __init__(self, network, settings, device, every=1000, keep=0.5):
         super().__init__(network, settings, device)
-        self.every, self.keep = every, keep
+        self.every = every
+        self.keep = keep
         self.resets = 0  # like any attribute, it is saved and resumed
 
     def after_update(self):

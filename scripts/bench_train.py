@@ -32,7 +32,8 @@ class Clock:
     """A callback that writes down the processor time of each part, at each progress record."""
 
     def __init__(self, folder: Path) -> None:
-        self._path, self._process = Path(folder, "clock.jsonl"), psutil.Process()
+        self._path = Path(folder, "clock.jsonl")
+        self._process = psutil.Process()
 
     def __call__(self, record: dict[str, object]) -> None:
         if record["kind"] != "progress":

@@ -47,7 +47,10 @@ def exported(checkpoint: str) -> Actor:
 def play(game: str, act: Actor, seed: int) -> float:
     """With `eval`'s one random action in 1,000."""
     env, random = gymnasium.make(f"ale_py:ALE/{game}-v5"), np.random.default_rng(seed)
-    screen, score, first, over = env.reset(seed=seed)[0], 0.0, True, False
+    screen = env.reset(seed=seed)[0]
+    score = 0.0
+    first = True
+    over = False
     while not over:
         action = act(screen, first)
         action = random.integers(env.action_space.n) if random.random() < 0.001 else action

@@ -31,7 +31,9 @@ _TRIAL_STEPS = 12
 class _Graph(nn.Module):
     def __init__(self, network: QNetwork, layout: Layout, game: config.Game) -> None:
         super().__init__()
-        self.network, self.layout, self.stack = network, layout, game.stack
+        self.network = network
+        self.layout = layout
+        self.stack = game.stack
         self.screen: onnx_screens.Viewed | onnx_screens.Resized | None = None
         if layout.view:
             self.screen = onnx_screens.Viewed(layout.view)

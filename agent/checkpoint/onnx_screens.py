@@ -46,7 +46,8 @@ class Resized(nn.Module):
 
     def __init__(self, part: Part, game: config.Game) -> None:
         super().__init__()
-        self.part, self.luma = part, torch.from_numpy(LUMA).float()
+        self.part = part
+        self.luma = torch.from_numpy(LUMA).float()
         self.rows, self.columns = _resizing(part.sides, (game.height, game.width))
 
     def forward(self, screens: Tensor) -> Tensor:
@@ -113,7 +114,8 @@ class Viewed(nn.Module):
 
     def __init__(self, view: View) -> None:
         super().__init__()
-        self.view, self.look_back = view, LOOK_BACK if view.locator else 0
+        self.view = view
+        self.look_back = LOOK_BACK if view.locator else 0
         self.keys = torch.from_numpy(view.keys.astype(np.int64))
         *channels, weight = torch.from_numpy(view.codes).float().T
         self.sums = torch.stack([*(weight * each for each in channels), weight - 1], 1)
@@ -150,11 +152,10 @@ class Viewed(nn.Module):
         return ((pixels >= borders[:-1]) & (pixels < borders[1:])).float()
 
     def _locate(self, keys: Tensor, areas: Tensor, player: Locator) -> tuple[Tensor, Tensor]:
-        view, (tall, wide) = self.view, BOX
-        table, background = (
-            torch.from_numpy(view.evidence).long(),
-            torch.from_numpy(view.background),
-        )
+        view = self.view
+        tall, wide = BOX
+        table = torch.from_numpy(view.evidence).long()
+        background = torch.from_numpy(view.background)
         bands = torch.from_numpy(np.arange(view.screen[0])[:, None] // BAND * KEYS)
         evidence = table.flatten()[keys.clamp(max=NO_KEY) + bands] * (keys != background.long())
         if len(player.keys) > 1:

@@ -23,7 +23,8 @@ from agent.learning.actor import Actor
 class _Skipping(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: making.GymnasiumEnv, frames: int, info: EnvInfo) -> None:
         super().__init__(env)
-        self._frames, self._info = frames, info
+        self._frames = frames
+        self._info = info
 
     def step(self, action: Any) -> Any:
         total, layout, choices = 0.0, self._info.layout, self._info.choices
@@ -59,8 +60,11 @@ class Player:
     def __init__(self, snapshot: snapshots.Snapshot, device: str, named: Values) -> None:
         sharing.supply(snapshot, named, sharing.NETWORK)
         trust.require_named(snapshot.folder, snapshot.settings, trust.NETWORK, named)
-        self._snapshot, self._folder, self._named = snapshot, snapshot.folder, named
-        self._settings, self._info = snapshot.settings, snapshot.info
+        self._snapshot = snapshot
+        self._folder = snapshot.folder
+        self._named = named
+        self._settings = snapshot.settings
+        self._info = snapshot.info
         self.network = weights.load_network(snapshot, device)
         game = self._settings.game
         self._framer = Framer(self._info.layout, game.height, game.width)
@@ -122,7 +126,8 @@ class Player:
         return _MaskInInfo(env) if self._info.layout.mask_source == masks.METHOD else env
 
     def _say_what_is_missing(self, mask: Any) -> None:
-        checked, self._checked_env = self._checked_env, True
+        checked = self._checked_env
+        self._checked_env = True
         layout, pooled = self._info.layout, self._settings.game.max_pool
         if checked:
             return

@@ -22,7 +22,10 @@ from agent.memory import Replay
 log = logging.getLogger(__name__)
 
 KIND, FORMAT_VERSION = "snapshot", 4
-WEIGHTS, STATE, MEMORY, VALIDATION = "weights.safetensors", "state.zst", "memory", "validation"
+WEIGHTS = "weights.safetensors"
+STATE = "state.zst"
+MEMORY = "memory"
+VALIDATION = "validation"
 DEMONSTRATIONS = "demonstrations"
 BEST, AGES, RECORD = "best", "ages", "run.json"
 HUB = "hf://"

@@ -33,6 +33,11 @@ class Origin(NamedTuple):
         return self.kind != "minari" and self.header is not None and self.header.env == NO_ENV
 
     @property
+    def has_exact_colours(self) -> bool:
+        """Minari's screens are often JPEG, and a user's own memory may hold resized frames."""
+        return self.kind not in ("minari", "own memory")
+
+    @property
     def view(self) -> View | None:
         return View.from_state(self.header.view) if self.header and self.header.view else None
 
@@ -40,7 +45,8 @@ class Origin(NamedTuple):
         """Stored screens bring the way that they were made, since they cannot be made again."""
         if not info.has_screens or self.header is None or self.header.is_vector:
             return {}
-        (height, width), rules = self.header.blank.shape, self.header.rules
+        height, width = self.header.blank.shape
+        rules = self.header.rules
         keys = {key: rules[key] for key in ("sticky", "game.max_pool", "game.view") if key in rules}
         if self.view:
             return keys | {"game.height": height // 3, "game.width": width}
@@ -85,11 +91,9 @@ def origin(key: str, text: str) -> Origin:
 
 
 def open_source(key: str, origin: Origin, settings: config.Train, info: EnvInfo) -> Source:
-    header, spec, text = (
-        build.header(settings, info),
-        build.env_spec(settings, info),
-        origin.address,
-    )
+    header = build.header(settings, info)
+    spec = build.env_spec(settings, info)
+    text = origin.address
     match origin.kind:
         case "minari":
             return minari_dataset.DatasetSource(text, header, info, spec)

@@ -48,7 +48,8 @@ def main(arguments: list[str] | None = None) -> int:
     started = time.monotonic()
     atexit.register(gc.freeze)  # or the exit spends a second searching torch's objects for garbage
     atexit.register(gc.collect)  # once before that, or ale-py reports its emulators as leaks
-    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.propagate = False
     log.setLevel(logging.INFO)
     # As under `python -m agent`, the user's own modules are found in the working folder.
     sys.path.append(str(Path.cwd()))

@@ -35,10 +35,8 @@ def run(argv: list[str]) -> Result:
         from agent.showing.play import Sitting
 
         show = Show.of(info, settings.value_unit)
-        display, signals = (
-            stack.enter_context(closing(Display())),
-            stack.enter_context(StopSignals()),
-        )
+        display = stack.enter_context(closing(Display()))
+        signals = stack.enter_context(StopSignals())
         recording = film = None
         if record:
             header, layout = build.header(settings, info), _plain_layout(settings)
@@ -74,7 +72,8 @@ def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, 
             config.Train, keys | {"actions": asked.actions, "env_kwargs": asked.env_kwargs}
         )
         if (info := build.probe(settings)).kind not in ("atari", "console"):
-            settings.game.skip, settings.game.max_steps = 1, None
+            settings.game.skip = 1
+            settings.game.max_steps = None
         return settings, info, None
     snapshot = open_agent(asked)
 

@@ -58,7 +58,8 @@ def hydra_ready() -> Iterator[None]:
 
     with _hydra_lock, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+        callers = GlobalHydra.instance().hydra
+        GlobalHydra.instance().hydra = None
         try:
             with initialize_config_dir(str(CONFIGS), "agent", "1.3"):
                 yield

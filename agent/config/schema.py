@@ -33,7 +33,10 @@ from agent.config.fields import (
 )
 from agent.config.schedules import ChanceSchedule, Exploration, Horizon, Schedules
 
-OPERATIONAL, FIXED, INHERITED, SHAPE = Role.OPERATIONAL, Role.FIXED, Role.INHERITED, Role.SHAPE
+OPERATIONAL = Role.OPERATIONAL
+FIXED = Role.FIXED
+INHERITED = Role.INHERITED
+SHAPE = Role.SHAPE
 Side = Annotated[Size, Field(le=1024)]
 
 _ATARI = Only("on Atari", lambda _, kind: kind == "atari")

@@ -78,11 +78,15 @@ class Reader:
     """
 
     def __init__(self, path: Path, longest_line: int = LONGEST_LINE) -> None:
-        self._path, self._longest = path, longest_line
-        self.line, self.separator = 0, ","
+        self._path = path
+        self._longest = longest_line
+        self.line = 0
+        self.separator = ","
         self.version: int | None = None
         self.header: list[str] = []  # in lower case. Empty if there is none
-        self._header_text, self._first_data_line, self._has_index = "", 0, False
+        self._header_text = ""
+        self._first_data_line = 0
+        self._has_index = False
         self._marks: set[str] = set()  # that some number has shown to be decimal marks
         self._doubts: dict[str, tuple[int, str]] = {}  # by mark: a cell that may have thousands
 
@@ -94,7 +98,8 @@ class Reader:
                 self.version = int(version[1])
                 continue
             if separator := _separator_of_data(text):
-                self.separator, self._first_data_line = separator, self.line
+                self.separator = separator
+                self._first_data_line = self.line
                 self._look_above(above | {self.line: text}, len(split(text, separator)))
                 return
             known = [each for each in _SEPARATORS if is_header(split(text.lower(), each))]
@@ -121,7 +126,9 @@ class Reader:
                 return
 
     def _take_header(self, line: int, text: str) -> None:
-        self.line, self._header_text, self._first_data_line = line, text, line + 1
+        self.line = line
+        self._header_text = text
+        self._first_data_line = line + 1
         names = split(text.lower(), self.separator)
         self._has_index = bool(_INDEX.fullmatch(names[0]))
         self.header = names[1:] if self._has_index else names

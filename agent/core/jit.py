@@ -96,7 +96,8 @@ def _cache_for(function: Callable[..., Any]) -> Any:
     source = Path(function.__code__.co_filename)
     if not source.is_file() or not (folder := _cache_folder(source.parent)):
         return caching.NullCache()
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, os.fspath(folder)
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = os.fspath(folder)
     try:
         cache = _ForgivingCache(function)
     except RuntimeError:  # numba finds no place

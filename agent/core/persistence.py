@@ -52,7 +52,8 @@ def restore(live: Any, saved: Any, device: Any = "cpu") -> Any:
     """The saved value. Where `live` is an object with state, it is filled in place."""
     if not isinstance(saved, dict):
         return saved
-    torch, ((kind, content),) = _torch(), saved.items()
+    torch = _torch()
+    [(kind, content)] = saved.items()
     if kind == "$state":
         if not hasattr(live, "load_state_dict"):
             raise UserError("A saved module or optimiser is missing. Make it in __init__.")

@@ -15,8 +15,10 @@ class Task(Generic[Result]):
     """Work that a helper starts if one is free. Otherwise it runs when its result is wanted."""
 
     def __init__(self, work: Callable[..., Result], *arguments: Any) -> None:
-        self._work, self._arguments = work, arguments
-        self._taken, self._unfinished = threading.Lock(), threading.Lock()
+        self._work = work
+        self._arguments = arguments
+        self._taken = threading.Lock()
+        self._unfinished = threading.Lock()
         self._unfinished.acquire()
         self._error: BaseException | None = None
         if _helpers:

@@ -64,10 +64,8 @@ class AtariGame:
         )
         known = ale.getLegalActionSet() if self.needs_all else minimal
         places = actions.pick([each.name for each in known], spec.actions)
-        self._actions, self._choices = (
-            [known[at] for at in places],
-            Choices(places, "", [len(known)], [0]),
-        )
+        self._actions = [known[at] for at in places]
+        self._choices = Choices(places, "", [len(known)], [0])
         self._sides = ale.getScreenDims()
         self.screens = screens_for(ale, spec)
         self.renders: list[np.ndarray] | None = None

@@ -19,7 +19,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
     def __init__(self, spec: EnvSpec, seed: int = 0, render_mode: str | None = None) -> None:
         if spec.actions:  # it has the stock environment's actions, of which the agent takes some
             spec = replace(spec, actions=[], full_action_space=AtariGame(spec, seed).needs_all)
-        self._spec, self.render_mode = spec, render_mode
+        self._spec = spec
+        self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 60 // spec.skip or 1}
         self.game = AtariGame(spec, seed)
         info = self.game.info()

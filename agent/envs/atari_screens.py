@@ -15,7 +15,8 @@ class Grey:
     """As in the DQN papers. Pooling shows sprites that are drawn only on every other frame."""
 
     def __init__(self, ale: ale_py.ALEInterface, spec: EnvSpec) -> None:
-        self._ale, self._spec = ale, spec
+        self._ale = ale
+        self._spec = spec
         self._last, self._earlier = np.zeros((2, *ale.getScreenDims()), np.uint8)
         self._has_earlier = False
 
@@ -35,7 +36,7 @@ class Grey:
         return shrink(self._last, self._spec.height, self._spec.width)
 
 
-def _pooled_keys(view: View, pools_all: bool) -> np.ndarray:
+def pooled_keys(view: View, pools_all: bool) -> np.ndarray:
     """From each key to itself if it is also taken from the screen before, or else to 0."""
     keys = np.arange(ALL_KEYS, dtype=np.uint16)
     return keys if pools_all else np.where(np.isin(keys, view.hidden), keys, 0)
@@ -47,12 +48,14 @@ class Viewed:
     def __init__(self, ale: ale_py.ALEInterface, view: View, pools_all: bool) -> None:
         from agent.envs.view import preprocessor  # numba is slow to import
 
-        self._ale, self._view, self._follow = ale, view, preprocessor.follow
+        self._ale = ale
+        self._view = view
+        self._follow = preprocessor.follow
         self._preprocessor = preprocessor.Preprocessor(view)
         self._table = np.full(KEYS, -1, np.int32)  # from ALE's index of a colour to its key
         self._indices = np.full(ale.getScreenDims(), _NO_COLOUR, np.uint8)
         self._shown = np.zeros(ale.getScreenDims(), np.uint16)
-        self._pooled = _pooled_keys(view, pools_all) if pools_all or view.hidden else None
+        self._pooled = pooled_keys(view, pools_all) if pools_all or view.hidden else None
         self._earlier: np.ndarray | None = None
 
     def keep_earlier(self) -> None:
@@ -65,10 +68,11 @@ class Viewed:
         return self.frame()
 
     def frame(self) -> np.ndarray:
-        keys, earlier, self._earlier = self._keys(), self._earlier, None
-        return self._preprocessor.frame(
-            keys if earlier is None else cv2.max(keys, earlier)
-        )  # the rarer
+        keys = self._keys()
+        if self._earlier is not None:
+            keys = cv2.max(keys, self._earlier)  # the rarer colour has the higher key
+            self._earlier = None
+        return self._preprocessor.frame(keys)
 
     def _keys(self) -> np.ndarray:
         indices = self._ale.getScreen()
@@ -88,9 +92,8 @@ def merged(last: np.ndarray, earlier: np.ndarray, spec: EnvSpec) -> np.ndarray:
     if not (spec.max_pool or (view and view.hidden)):
         return last
     if view:
-        shows = (
-            _pooled_keys(view, spec.max_pool)[view.keys[coarse(earlier)]] > view.keys[coarse(last)]
-        )
+        pooled = pooled_keys(view, spec.max_pool)[view.keys[coarse(earlier)]]
+        shows = pooled > view.keys[coarse(last)]
     else:
         shows = earlier @ LUMA > last @ LUMA
     return np.where(shows[..., None], earlier, last)

@@ -86,7 +86,8 @@ class RemoteGroup:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self._ray, seeds = ray, setup["seeds"]
+        self._ray = ray
+        seeds = setup["seeds"]
         try:
             ray.init(os.environ[ADDRESS], logging_level="ERROR")
         except Exception as error:
@@ -96,7 +97,8 @@ class RemoteGroup:
             raise RunError("No node of the Ray cluster offers a core.")
         cores = np.cumsum([0, *(node["Resources"]["CPU"] for node in nodes)])
         counts = np.diff(np.rint(len(seeds) * cores / cores[-1])).astype(int).tolist()
-        self._actors, self._counts = [], [count for count in counts if count]
+        self._actors = []
+        self._counts = [count for count in counts if count]
         for node in itertools.compress(nodes, counts):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
             # It reserves no core, or a lost node could leave no room for its environments.

@@ -40,7 +40,8 @@ class Emulator:
 
     def __init__(self, spec: EnvSpec, seed: Sequence[int], render: bool = False) -> None:
         assert spec.layout is not None
-        self._spec, self._seed = spec, list(seed)
+        self._spec = spec
+        self._seed = list(seed)
         self.env = catalog.make_env(spec, self._episode_seed(0), render)
         self.mark: State = {}  # of the current episode's start
         self._episode = self._length = self._lives = 0
@@ -90,13 +91,16 @@ class Emulator:
 
     def _start(self) -> None:
         self._frame = self.env.reset(self._episode_seed(self._episode))
-        self._length, self._lives, self._over = 0, self.env.lives(), False
+        self._length = 0
+        self._lives = self.env.lives()
+        self._over = False
 
     def _act(self, action: int) -> tuple[float, bool]:
         self._frame, reward, terminated, truncated = self.env.step(action)
         self._length += 1
         self._over = terminated or truncated or self._length >= self._spec.max_steps
-        lives_before, self._lives = self._lives, self.env.lives()
+        lives_before = self._lives
+        self._lives = self.env.lives()
         lost_life = self._spec.life_loss and self._lives < lives_before
         return reward, terminated or lost_life or self.env.ended_return
 
@@ -105,7 +109,9 @@ class Group:
     """Several emulators in one process. Requests and replies are state trees."""
 
     def __init__(self, spec: EnvSpec, seeds: list[list[int]], render: bool = False) -> None:
-        self._spec, self._foreign, self._render = spec, making.is_foreign(spec), render
+        self._spec = spec
+        self._foreign = making.is_foreign(spec)
+        self._render = render
         with catalog.running(spec):
             self.emulators = [Emulator(spec, seed, render) for seed in seeds]
 

@@ -27,17 +27,16 @@ class GymEnv:
     """A Gymnasium environment whose steps take numbered actions and give frames."""
 
     def __init__(self, spec: EnvSpec, render: bool = False) -> None:
-        self._spec, self._foreign = spec, making.is_foreign(spec)
+        self._spec = spec
+        self._foreign = making.is_foreign(spec)
         if self._foreign:  # what a constructor draws is part of the task, so it is always the same
             randomness.seed_global(0)
         bare = making.make_bare(spec, **({"render_mode": "rgb_array"} if render else {}))
         try:
             self._game = WholeEpisodes(bare, spec)
             self.env = env = self._game.env
-            self._is_atari, self._is_console = (
-                isinstance(env.unwrapped, AtariEnv),
-                consoles.holds_one(env),
-            )
+            self._is_atari = isinstance(env.unwrapped, AtariEnv)
+            self._is_console = consoles.holds_one(env)
             wanted = spec.actions
             if self._is_console and not wanted:
                 wanted = consoles.usual_actions(env)
@@ -134,7 +133,8 @@ class GymEnv:
         return self._frame(first=True)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        total, self.ended_return = 0.0, False
+        total = 0.0
+        self.ended_return = False
         self._reseed()
         for _ in range(self._skip):
             last = self._last_action
@@ -147,7 +147,9 @@ class GymEnv:
             )
             total += as_number(reward)
             if (terminated or truncated) and (going_on := self._game.go_on(bool(terminated))):
-                self.ended_return, terminated, truncated = bool(terminated), False, False
+                self.ended_return = bool(terminated)
+                terminated = False
+                truncated = False
                 observation, info = going_on
             self._see(observation, info)
             if terminated or truncated or self.ended_return or not self._may(action):

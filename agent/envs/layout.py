@@ -191,7 +191,9 @@ class Framer:
     """Makes the frames of one environment's observations, one episode after another."""
 
     def __init__(self, layout: Layout, height: int, width: int) -> None:
-        self._layout, self._size, self._preprocessor = layout, (height, width), None
+        self._layout = layout
+        self._size = (height, width)
+        self._preprocessor = None
         if layout.view:
             from agent.envs.view.preprocessor import Preprocessor  # numba is slow to import
 

@@ -18,7 +18,8 @@ def same_game(one: str, other: str) -> bool:
         return True
     if one in ROMS or other in ROMS:
         return one == other
-    (*ours, name), (*theirs, other_name) = spelling(one), spelling(other)
+    *ours, name = spelling(one)
+    *theirs, other_name = spelling(other)
     return name == other_name and all(
         a == b or not (a and b) for a, b in zip(ours, theirs, strict=True)
     )

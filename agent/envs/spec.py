@@ -69,7 +69,8 @@ class EnvInfo:
     @property
     def takes_view(self) -> bool:
         """Whether its observation is one colour screen. On Atari, no wrapper has resized it."""
-        (part, *others), least = self.layout.parts, [210, 160] if self.kind == "atari" else [32, 32]
+        part, *others = self.layout.parts
+        least = [210, 160] if self.kind == "atari" else [32, 32]
         colour = part.kind == "screen" and part.shape[2:] == [3] and part.range == [0, 255]
         whole = colour and part.shape[0] >= least[0] and part.shape[1] >= least[1]
         return whole and not (others or self.layout.mask or part.path)

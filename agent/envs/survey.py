@@ -15,7 +15,7 @@ import numpy as np
 
 from agent.envs import catalog
 from agent.envs.atari import ROMS, AtariGame
-from agent.envs.atari_screens import Grey
+from agent.envs.atari_screens import Grey, pooled_keys
 from agent.envs.emulator import RESTART, Emulator
 from agent.envs.gym import GymEnv
 from agent.envs.spec import EnvSpec
@@ -38,7 +38,8 @@ class _Palette:
     """ALE gives one byte a pixel but no palette, so each colour is learned when it first shows."""
 
     def __init__(self, ale: ale_py.ALEInterface) -> None:
-        self._ale, self._unknown = ale, np.ones(KEYS, np.uint8)
+        self._ale = ale
+        self._unknown = np.ones(KEYS, np.uint8)
         self.colours = np.zeros(KEYS, np.int64)  # coarse
 
     def screen(self) -> np.ndarray:
@@ -53,11 +54,13 @@ class _Recorder(Grey):
 
     def __init__(self, game: AtariGame, spec: EnvSpec, steps: int) -> None:
         super().__init__(game.ale, spec)
-        self.palette, self.step = _Palette(game.ale), 0
+        self.palette = _Palette(game.ale)
+        self.step = 0
         self.earlier, self.last = np.empty((2, steps, *game.ale.getScreenDims()), np.uint8)
 
     def keep_earlier(self) -> None:
-        self.earlier[self.step], self._has_earlier = self.palette.screen(), True
+        self.earlier[self.step] = self.palette.screen()
+        self._has_earlier = True
 
     def frame(self) -> np.ndarray:
         self.last[self.step] = self.palette.screen()
@@ -113,7 +116,7 @@ def finds_player(view: View, spec: EnvSpec, seed: Sequence[int], script: np.ndar
 
     earlier, last, palette = _play(spec, seed, script)
     looking, keys, places = preprocessor.Preprocessor(view), view.keys[palette], []
-    hidden = np.where(np.isin(keys, view.hidden), keys, 0)
+    hidden = pooled_keys(view, pools_all=False)[keys]
     for before, screen in zip(earlier, last, strict=True):
         looking.frame(cv2.max(cv2.LUT(screen, keys), cv2.LUT(before, hidden)))
         places.append(looking.place)

@@ -68,7 +68,8 @@ class VectorEnv:
             workers = max(workers, 1)
         self.count = count
         self.waiting_since: float | None = None  # on the monotonic clock
-        self._spec, self._seeds = spec, [[*seed, index] for index in range(count)]
+        self._spec = spec
+        self._seeds = [[*seed, index] for index in range(count)]
         shares = np.array_split(np.arange(count), min(max(workers, 1), count))
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
         self._groups: list[WorkerProcess | _InProcess] = [
@@ -82,7 +83,8 @@ class VectorEnv:
         ]
         self._latest: TimeStep | None = None
         self.renders: list[list[np.ndarray]] = []  # with `render`: the last step's colour screens
-        self._has_wrappers, self._answering = not catalog.is_plain_atari(spec), False
+        self._has_wrappers = not catalog.is_plain_atari(spec)
+        self._answering = False
         self._statistics = spec.statistics
 
     def send(self, actions: np.ndarray) -> None:

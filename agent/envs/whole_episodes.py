@@ -28,7 +28,10 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: making.GymnasiumEnv, name: str) -> None:
         super().__init__(env)
-        self.name, self.score, self.ended, self.resets = name, 0.0, True, 0
+        self.name = name
+        self.score = 0.0
+        self.ended = True
+        self.resets = 0
         self.only_asking = self.lost_life = False
         self.latest: tuple[Any, Any] = (None, {})
         if not {"seed", "kwargs"} & {
@@ -45,7 +48,10 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
         result: Any = self.env.reset(**options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UserError(_OLD_API.format(self.name, "its reset returns no info"))
-        self.score, self.ended, self.resets, self.latest = 0.0, False, self.resets + 1, result
+        self.score = 0.0
+        self.ended = False
+        self.resets = self.resets + 1
+        self.latest = result
         return result
 
     def step(self, action: Any) -> Any:
@@ -53,7 +59,8 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise UserError(_OLD_API.format(self.name, f"its step returns {len(result)} values"))
         observation, reward, terminated, truncated, info = result
         reward = as_number(reward)
-        self.score, self.ended = self.score + reward, bool(terminated or truncated)
+        self.score = self.score + reward
+        self.ended = bool(terminated or truncated)
         self.lost_life |= _lives(info) < _lives(self.latest[1])
         self.latest = observation, info
         return observation, reward, terminated, truncated, info
@@ -121,7 +128,8 @@ class WholeEpisodes:
         if self._tap.ended or timed_out or not self._may_split:
             return None
         before = [dict(vars(each)) for each in self._wrappers]
-        self._tap.only_asking, self._tap.lost_life = True, self._tap.lost_life and terminated
+        self._tap.only_asking = True
+        self._tap.lost_life = self._tap.lost_life and terminated
         try:
             return self.env.reset()
         except _RealResetError:

@@ -20,7 +20,8 @@ class WorkerProcess:
     """Starts `worker.py`, and talks to it. Either side's death closes the pipes."""
 
     def __init__(self, setup: State) -> None:
-        self._on_cluster, self._killed = setup["on_cluster"], False
+        self._on_cluster = setup["on_cluster"]
+        self._killed = False
         single_threaded = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "agent.envs.worker"],

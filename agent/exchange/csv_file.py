@@ -65,8 +65,11 @@ class CsvSource:
 
     def __init__(self, path: Path, header: Header) -> None:
         require_vectors(header)
-        self.name, self.gaps, self.left_out = str(path), 0, 0
-        self._header, self._steps = header, _Steps(path, header)
+        self.name = str(path)
+        self.gaps = 0
+        self.left_out = 0
+        self._header = header
+        self._steps = _Steps(path, header)
 
     def close(self) -> None:
         """The file is open only while its rows are read."""
@@ -95,7 +98,8 @@ class _Steps:
 
     def __init__(self, path: Path, header: Header | None) -> None:
         check_size(path, delimited.LARGEST_FILE)
-        self._path, self._reader = path, delimited.Reader(path)
+        self._path = path
+        self._reader = delimited.Reader(path)
         self._env = header.env if header else "the first line"
         self._actions = len(header.actions) if header else MOST_ACTIONS
         size = header.blank.size if header else None

@@ -124,7 +124,9 @@ class DatabaseSource(Database):
 
     def __init__(self, path: Path, wanted: Header) -> None:
         super().__init__(path)
-        self.name, self.gaps, self.left_out = str(path), 0, 0
+        self.name = str(path)
+        self.gaps = 0
+        self.left_out = 0
         try:
             wanted.require_same(self.header, self.name)
         except UserError:

@@ -145,7 +145,8 @@ class MemorySource:
     """The rows of another run's memories."""
 
     def __init__(self, name: str, experience: Experience) -> None:
-        self.name, self._experience = name, experience
+        self.name = name
+        self._experience = experience
         self.gaps = self.left_out = 0
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:

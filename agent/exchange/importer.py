@@ -24,8 +24,11 @@ class _Spool:
     """Rows in a temporary file, as compressed pages. Call `finish` before reading any."""
 
     def __init__(self, file: IO[bytes], header: Header) -> None:
-        self._file, self.record, self.page_rows = file, header.record, header.chunk_rows
-        self._offsets, self._pending = [0], np.zeros(0, self.record)
+        self._file = file
+        self.record = header.record
+        self.page_rows = header.chunk_rows
+        self._offsets = [0]
+        self._pending = np.zeros(0, self.record)
         self.length = self._games = 0
 
     @property

@@ -55,7 +55,9 @@ class Dataset:
     """A local Minari dataset, opened without running any code that it names."""
 
     def __init__(self, text: str) -> None:
-        self.name, self.gaps, self.left_out = text, 0, 0
+        self.name = text
+        self.gaps = 0
+        self.left_out = 0
         try:
             stored = json.loads((folder_of(text) / "data/metadata.json").read_bytes())
             if not (stored.get("observation_space") and stored.get("action_space")):
@@ -110,7 +112,9 @@ class DatasetSource(Dataset):
 
     def __init__(self, text: str, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
         super().__init__(text)
-        self._wanted, self._info, self._spec = wanted, info, spec
+        self._wanted = wanted
+        self._info = info
+        self._spec = spec
         if self.header:
             wanted.require_same(self.header, text)
             return
@@ -131,10 +135,8 @@ class DatasetSource(Dataset):
             same = names.same_game(theirs.id, ours.name)
             differences.insert(0, ("game", ours.name if same else theirs.id, ours.name))
             usual = getattr(gymnasium.registry.get(theirs.id), "kwargs", {})
-            there, here = (
-                usual | theirs.kwargs,
-                json.loads(json.dumps(usual | plugins.keywords(ours.kwargs), default=str)),
-            )
+            there = usual | theirs.kwargs
+            here = json.loads(json.dumps(usual | plugins.keywords(ours.kwargs), default=str))
             differences += [
                 (f"env_kwargs.{key}", there.get(key), here.get(key))
                 for key in there | here

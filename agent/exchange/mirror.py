@@ -34,7 +34,9 @@ class Mirror:
                     )
 
     def __init__(self, path: str, run_id: str, experience: Experience) -> None:
-        self._path, self._experience, self._run_id = path, experience, run_id
+        self._path = path
+        self._experience = experience
+        self._run_id = run_id
         self._lanes = schema.lanes(experience)
         self._file = sqlite_file.Growing(path)
         # By lane, the first time step whose return or priority may be missing. None at first.

@@ -68,8 +68,13 @@ class OwnMemorySource:
     """It says nothing of its game, so only its shapes and its actions can be checked."""
 
     def __init__(self, path: Path, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
-        self.name, self.gaps, self.left_out = str(path), 0, 0
-        self._path, self._wanted, self._spec, self._info = path, wanted, spec, info
+        self.name = str(path)
+        self.gaps = 0
+        self.left_out = 0
+        self._path = path
+        self._wanted = wanted
+        self._spec = spec
+        self._info = info
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         if validation:

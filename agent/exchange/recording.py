@@ -96,8 +96,11 @@ class RecordingSource(database.Database):
 
     def __init__(self, path: Path, wanted: Header, spec: EnvSpec) -> None:
         super().__init__(path)
-        self.name, self.gaps, self.left_out = str(path), 0, 0
-        self._wanted, self._spec = wanted, spec
+        self.name = str(path)
+        self.gaps = 0
+        self.left_out = 0
+        self._wanted = wanted
+        self._spec = spec
         try:
             _require_known(self)
             _binding(wanted).require_same(replace(self.header, blank=wanted.blank), self.name)

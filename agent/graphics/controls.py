@@ -19,7 +19,8 @@ class Controls:
     """The keyboard's keys for an environment's actions."""
 
     def __init__(self, actions: list[str]) -> None:
-        self._actions, self._parts = actions, [buttons_in(name) for name in actions]
+        self._actions = actions
+        self._parts = [buttons_in(name) for name in actions]
         used = dict.fromkeys(button for parts in self._parts for button in sorted(parts))
         self._keys = {name: key for name, key in _ARROWS.items() if name in used}
         self._is_joystick = bool(self._keys) or NOOP in actions

@@ -8,7 +8,10 @@ import pygame.freetype
 from matplotlib import get_data_path
 
 Colour = tuple[int, int, int]
-BACK, CARD, MUTED, TEXT = (17, 19, 26), (32, 36, 48), (150, 158, 178), (236, 239, 246)
+BACK = (17, 19, 26)
+CARD = (32, 36, 48)
+MUTED = (150, 158, 178)
+TEXT = (236, 239, 246)
 BAR, CHOSEN, HEAT = (84, 110, 165), (255, 196, 61), (0, 229, 255)
 
 

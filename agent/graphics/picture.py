@@ -11,7 +11,10 @@ from agent.graphics.drawing import BACK, BAR, CARD, CHOSEN, HEAT, MUTED, TEXT, s
 from agent.graphics.frame_info import FrameInfo, Show
 from agent.graphics.frames import as_rgb
 
-_MARGIN, _PANEL_WIDTH, _HEIGHT, _WIDEST_SCREEN = 20, 420, 630, 800
+_MARGIN = 20
+_PANEL_WIDTH = 420
+_HEIGHT = 630
+_WIDEST_SCREEN = 800
 _FOOTER_LINE = 26
 _HISTORY_SECONDS = 8
 _MOST_BARS = 18
@@ -40,7 +43,9 @@ class Picture:
         self._values.append((now, 0.0 if info.q is None else float(info.q.max())))
         while self._values[0][0] < now - _HISTORY_SECONDS:
             self._values.popleft()
-        self._info, self._panel, self._heat = info, None, None
+        self._info = info
+        self._panel = None
+        self._heat = None
 
     def draw(self, screen: np.ndarray, footer: str = "") -> pygame.Surface:
         assert self._info is not None
@@ -52,7 +57,9 @@ class Picture:
         height = inner + 2 * _MARGIN + _FOOTER_LINE * len(lines)
         size, canvas = (width + width % 2, height + height % 2), self._canvas  # even, for H.264
         if canvas is None or canvas.get_size() != size or footer != self._footer:
-            self._canvas, self._footer, self._panel = pygame.Surface(size, depth=32), footer, None
+            self._canvas = pygame.Surface(size, depth=32)
+            self._footer = footer
+            self._panel = None
             (canvas := self._canvas).fill(BACK)
             for number, line in enumerate(lines, 1):
                 write(
@@ -95,10 +102,8 @@ class Picture:
             _draw_curve(area, self.training[1], 0, max(self.training[0], 1))
         elif info.q is not None:
             write(panel, f"Value over the last {_HISTORY_SECONDS} seconds", (0, top), 15, MUTED)
-            area, now = (
-                panel.subsurface(0, top + 8, _PANEL_WIDTH, 496 - top - 8),
-                self._values[-1][0],
-            )
+            area = panel.subsurface(0, top + 8, _PANEL_WIDTH, 496 - top - 8)
+            now = self._values[-1][0]
             _draw_curve(area, np.array(self._values), now - _HISTORY_SECONDS, now)
             order = ", oldest first" if info.stack.ndim == 3 else ""
             write(panel, f"What the network sees{order}", (0, 522), 15, MUTED)

@@ -104,10 +104,8 @@ def _surprises(
     strip: SubFigure, memory: Replay, ids: np.ndarray, priorities: np.ndarray, info: EnvInfo
 ) -> None:
     if isinstance(memory.sampler, Uniform):
-        title, score = (
-            "Transitions from across the memory (uniform sampling keeps no errors)",
-            ids % 997,
-        )
+        title = "Transitions from across the memory (uniform sampling keeps no errors)"
+        score = ids % 997
     else:
         # Transitions that were never drawn share their starting priority. They surprised no one.
         _, which, sharing = np.unique(priorities, return_inverse=True, return_counts=True)

@@ -37,7 +37,9 @@ class Video:
     def __init__(
         self, file: IO[bytes], is_gif: bool, screen_rate: int, seconds: float | None
     ) -> None:
-        self._is_gif, self._screen_rate, self._seconds = is_gif, screen_rate, seconds
+        self._is_gif = is_gif
+        self._screen_rate = screen_rate
+        self._seconds = seconds
         self._rate = min(_GIF_RATE, screen_rate) if is_gif else screen_rate
         self._file: Any = av.open(file, "w", format="gif" if is_gif else "mp4")
         self._stream: Any = None
@@ -84,7 +86,8 @@ class Video:
 
     def _add_stream(self, width: int, height: int) -> Any:
         stream = self._file.add_stream("gif" if self._is_gif else "libx264", rate=self._rate)
-        stream.width, stream.height = width, height
+        stream.width = width
+        stream.height = height
         stream.pix_fmt = "pal8" if self._is_gif else "yuv420p"
         stream.options = {} if self._is_gif else {"preset": "ultrafast", "crf": "23"}
         return stream

@@ -21,7 +21,8 @@ class Window:
 
     def __init__(self, picture: Picture, stop: Callable[[], bool]) -> None:
         self._display = Display()
-        self._picture, self._stop = picture, stop
+        self._picture = picture
+        self._stop = stop
         self._speed = _SPEEDS.index(1)
         self._paused = self._stepping = self._closed = False
         self._drawn_at = 0.0
@@ -29,7 +30,8 @@ class Window:
 
     def present(self, frame: FrameInfo) -> bool:
         """Show one agent step at the chosen speed. False once the user has quit."""
-        self._stepping, self._pixels = False, frame.saliency is not None
+        self._stepping = False
+        self._pixels = frame.saliency is not None
         for screen in frame.renders:
             self._read_keys()
             self._display.wait(1 / (self._picture.show.screens_per_second * _SPEEDS[self._speed]))

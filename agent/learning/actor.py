@@ -1,9 +1,10 @@
 """The one actor: frames in, Q-values out. It serves training, evaluation, windows and `load`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from agent.exchange.experience import CARRY
 from agent.memory import Replay
@@ -24,17 +25,18 @@ class Actor:
     """Plays in each of its memory's environments. The memory stacks the frames."""
 
     def __init__(self, policy: Policy, memory: Replay) -> None:
-        self._step, self._memory = policy.step, memory
+        self._step = policy.step
+        self._memory = memory
         self.carry, self.used_carry = np.zeros((2, memory.envs, policy.carry_size), np.float32)
 
     def see(
         self,
         frames: np.ndarray,
-        first: Any,
-        actions: Any = 0,
-        reward: Any = 0,
-        terminal: Any = False,
-        notes: Any = 0.0,
+        first: np.ndarray,
+        actions: ArrayLike = 0,
+        reward: ArrayLike = 0,
+        terminal: ArrayLike = False,
+        notes: ArrayLike = 0.0,
     ) -> None:
         """Each environment's new frame. What led to it matters only for learning."""
         actions, reward, terminal = (
@@ -46,6 +48,7 @@ class Actor:
 
     def q_values(self) -> np.ndarray:
         """Call it once a step, since it moves the carry on."""
-        self.stacks, self.used_carry = self._memory.current(), self.carry
+        self.stacks = self._memory.current()
+        self.used_carry = self.carry
         q, self.carry = self._step(self.stacks, self.carry)
         return q

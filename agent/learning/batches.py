@@ -169,7 +169,8 @@ class _Unrolled:
     """A recurrent network after its pass over some runs. It is called with places in those runs."""
 
     def __init__(self, network: QNetwork, stacks: Tensor, carry: Tensor) -> None:
-        self._network, self._allowed = network, network.allowed(stacks.flatten(0, 1))
+        self._network = network
+        self._allowed = network.allowed(stacks.flatten(0, 1))
         self._recalled = network.unroll(stacks, carry)[0].flatten(0, 1)
 
     def __getattr__(self, name: str) -> Any:

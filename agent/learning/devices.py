@@ -80,7 +80,8 @@ def configured(threads: int, by_torch: bool = False) -> Iterator[None]:
     cv2.setNumThreads(0)  # frames are too small to gain, and a run must keep to its cores
     torch.set_default_dtype(torch.float32)
     torch.set_flush_denormal(True)  # Adam's decaying averages reach them, and they are slow
-    cudnn.deterministic, cudnn.benchmark = True, False
+    cudnn.deterministic = True
+    cudnn.benchmark = False
     try:
         with keeping_random_state(), torch.enable_grad(), helping:
             yield
@@ -142,7 +143,8 @@ class CudaUpdate:
         changed: Callable[[], list[Tensor]] | None,
     ) -> None:
         """`changed` lists every tensor that an update writes to. Without it there is no graph."""
-        self._update, self._changed = update, changed
+        self._update = update
+        self._changed = changed
         self._graph: torch.cuda.CUDAGraph | None = None
         self.batch: Batch | None = None  # sample into this to spare a copy
 

@@ -68,7 +68,8 @@ class _RandomLayer:
 
 def estimate(network: QNetwork, held_out: Replay, gamma: float) -> Estimate:
     """The mean discounted return from the starts of the episodes in `held_out`."""
-    usual, held_out.returns = held_out.returns, Returns(gamma, 1)
+    usual = held_out.returns
+    held_out.returns = Returns(gamma, 1)
     try:
         with torch.no_grad(), evaluating(network):
             layer = None if held_out.dtype == np.uint8 else _RandomLayer(held_out)

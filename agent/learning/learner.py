@@ -56,7 +56,8 @@ class Learner:
     """
 
     def __init__(self, network: QNetwork, settings: config.Train, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         devices.place(network, device)
         network.bf16 = settings.cuda.bf16 and device.type == "cuda"
         self.online = network
@@ -64,9 +65,8 @@ class Learner:
         # The network that is evaluated and shipped: a moving average, if the recipe keeps one.
         self.ema = copy.deepcopy(self.target) if settings.ema else network
         self.lr = settings.lr
-        self.lr_schedule: Callable[[float], float] = (
-            _unscheduled  # from `lr` to the rate that holds now
-        )
+        # From `lr` to the rate that holds now.
+        self.lr_schedule: Callable[[float], float] = _unscheduled
         self.reset_optimizer()
         self.rewards = RewardScale(settings.takes_roots)
         self.updates = 0

@@ -95,7 +95,8 @@ class Moments:
     ) -> None:
         self.parameters = list(parameters)
         self.param_groups: list[dict[str, Any]] = [{"params": self.parameters, "lr": lr}]
-        self.eps, self.weight_decay = eps, weight_decay
+        self.eps = eps
+        self.weight_decay = weight_decay
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.steps = [torch.zeros((), device=parameter.device) for parameter in self.parameters]
@@ -157,7 +158,8 @@ class Adam(Moments):
         """
         for count in self._step_counts:
             count[0] += 1
-        (first, second), steps = self.BETAS, float(self._step_counts[0][0])
+        first, second = self.BETAS
+        steps = float(self._step_counts[0][0])
         step, correction = self.lr / (1 - first**steps), 1 / math.sqrt(1 - second**steps)
         kept = 1 - self.lr * self.weight_decay
         rates = np.array(

@@ -12,7 +12,9 @@ class RewardScale:
     """Follows the mean size of the rewards that are not zero, in powers of two."""
 
     def __init__(self, of_roots: bool = False) -> None:
-        self._of_roots, self._total, self._count = of_roots, 0.0, 0
+        self._of_roots = of_roots
+        self._total = 0.0
+        self._count = 0
 
     @property
     def seen_any(self) -> bool:
@@ -35,4 +37,5 @@ class RewardScale:
         return {"total": self._total, "count": self._count}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
-        self._total, self._count = state["total"], int(state["count"])
+        self._total = state["total"]
+        self._count = int(state["count"])

@@ -67,16 +67,13 @@ class ShardedUpdate:
         assert isinstance(online.trunk, MotionTrunk) and isinstance(
             online.objective, histogram.Histogram
         )
-        self._settings, self._weights = settings, list(online.parameters())
+        self._settings = settings
+        self._weights = list(online.parameters())
         self._online, self._target, self._average = chains
-        self._support, self._edges = (
-            online.objective.support.numpy(),
-            online.objective.edges.numpy(),
-        )
-        self._reward_unit, self._steered = (
-            online.reward_scale.numpy(),
-            online.trunk.motion.steered.numpy(),
-        )
+        self._support = online.objective.support.numpy()
+        self._edges = online.objective.edges.numpy()
+        self._reward_unit = online.reward_scale.numpy()
+        self._steered = online.trunk.motion.steered.numpy()
         self._averages: list[np.ndarray | None] = [
             None if average is online else flat(weight) for weight in average.parameters()
         ]

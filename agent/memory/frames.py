@@ -83,7 +83,8 @@ class CompressedFrames:
     """Deltas for blocks that change little, `repeats` for flat ones, and zstd for the rest."""
 
     def __init__(self, rows: int, envs: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self._rows, self._envs = rows, envs
+        self._rows = rows
+        self._envs = envs
         self._sealed = [b""] * (-(-rows // BLOCK) * envs)
         # Pages of one block each: zeros, each emulator's open block, then room to decode into.
         self._pages = np.zeros((1 + envs, BLOCK, *shape), dtype)

@@ -57,7 +57,8 @@ class Packing:
     """The places that the leaves of one tree take in a run of bytes."""
 
     def __init__(self, tree: Any) -> None:
-        self.tree, self._leaves = tree, list(leaves(tree))
+        self.tree = tree
+        self._leaves = list(leaves(tree))
         self._ends = np.cumsum([0, *(leaf.nbytes for _, leaf in self._leaves)]).tolist()
         self.size: int = self._ends[-1]
 

@@ -149,7 +149,8 @@ class _HeapIndex:
             raise ValueError("its ranks are not those of its transitions")
         self._size = len(state["heap"])
         self._arrange(state["heap"], state["keys"])
-        self._highest, self._work_unsorted = state["highest"], state["work_unsorted"]
+        self._highest = state["highest"]
+        self._work_unsorted = state["work_unsorted"]
 
     def _arrange(self, heap: np.ndarray, keys: np.ndarray) -> None:
         self._heap[: self._size], self._keys[: self._size] = heap, keys

@@ -17,7 +17,10 @@ class Reader:
     """Reads a memory's ring and its frames. It takes no lock and checks no slot."""
 
     def __init__(self, ring: rows.Ring, store: FrameStore, fields: Fields, stack: int) -> None:
-        self._ring, self._store, self._fields, self._stack = ring, store, fields, stack
+        self._ring = ring
+        self._store = store
+        self._fields = fields
+        self._stack = stack
 
     def frames(self, slots: np.ndarray) -> np.ndarray:
         """As they are stored. A slot of -1 gives zeros."""

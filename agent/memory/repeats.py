@@ -71,11 +71,9 @@ def encode(frames: np.ndarray, out: np.ndarray) -> int:
             bits = 0
             for at in range(min(GROUP, size - group * GROUP)):
                 news[count] = byte = frame[np.uint64(group * GROUP + at)]
-                bits, count, last = (
-                    bits | (byte != last) << at,
-                    count + np.uint64(byte != last),
-                    byte,
-                )
+                bits = bits | (byte != last) << at
+                count = count + np.uint64(byte != last)
+                last = byte
             marks[group // 8] |= (bits != 0) << group % 8
             marks[marked], marks[marked + 1] = bits & 255, bits >> 8
             marked += 2 * (bits != 0)
@@ -91,18 +89,19 @@ def encode(frames: np.ndarray, out: np.ndarray) -> int:
 def decode(data: np.ndarray, lengths: np.ndarray, wanted: np.ndarray, pages: np.ndarray) -> None:
     """Adjoining blocks, each into its page. Only frames with a bit in `wanted` are made."""
     _, count, size = pages.shape
-    groups, start, picks, tail = -(-size // GROUP), 0, _PICKS, np.empty(GROUP, np.uint8)
+    groups = -(-size // GROUP)
+    start = 0
+    picks = _PICKS
+    tail = np.empty(GROUP, np.uint8)
     for page, length in enumerate(lengths):
         block, start = data[start : start + length], start + length
         starts = block[: 8 * count].copy().view(np.uint32)
         for index in range(count if length else 0):
             if not wanted[page] >> index & 1:
                 continue
-            frame, flags, last = (
-                pages[page, index],
-                starts[2 * index],
-                np.int64(starts[2 * index + 1]),
-            )
+            frame = pages[page, index]
+            flags = starts[2 * index]
+            last = np.int64(starts[2 * index + 1])
             mark = np.uint64(flags - (-groups // 8))
             for group in range(groups):
                 has_news = block[np.uint64(flags + (group >> 3))] >> (group & 7) & 1

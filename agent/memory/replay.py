@@ -74,19 +74,20 @@ class Replay:
         action_dtype: Any = None,
         extras: Mapping[str, tuple[Any, Any]] | None = None,
     ) -> None:
-        self.capacity, self.envs = checks.count("capacity", capacity), checks.count("envs", envs)
-        self.stack, self.n_step = checks.count("stack", stack), checks.count("n_step", n_step)
+        self.capacity = checks.count("capacity", capacity)
+        self.envs = checks.count("envs", envs)
+        self.stack = checks.count("stack", stack)
+        self.n_step = checks.count("n_step", n_step)
         self.returns = Returns(checks.number("gamma", gamma, 1), self.n_step, bool(clip_rewards))
         self.fields = Fields(frame_shape, dtype, action_shape, action_dtype, extras or {})
-        self.frame_shape, self.dtype = (
-            self.fields.stored_frame.shape,
-            self.fields.stored_frame.dtype,
-        )
+        self.frame_shape = self.fields.stored_frame.shape
+        self.dtype = self.fields.stored_frame.dtype
         if frames not in STORES:
             raise ValueError(f'frames must be "raw" or "compressed", not {frames!r}')
         if not isinstance(sampler, Uniform | Proportional | Rank):
             raise ValueError(f"sampler must be Uniform(), Proportional() or Rank(): {sampler!r}")
-        self.frames, self.sampler = frames, sampler
+        self.frames = frames
+        self.sampler = sampler
         self._random = np.random.default_rng(checks.count("seed", seed, 0))
         self.rows = max(-(-self.capacity // self.envs), self.stack + self.n_step)
         self._ring = rows.Ring(

@@ -38,9 +38,9 @@ def encode(
             if actions[env] != action[env] or not np.isfinite(rewards[env]):
                 raise ValueError("action and reward must be finite, and fit in 32 bits")
             if not all_first:
-                flags[env] = (FIRST | ENDING if first[env] else 0) | (
-                    TERMINAL if terminal[env] else 0
-                )
+                flags[env] = FIRST | ENDING if first[env] else 0
+                if terminal[env]:
+                    flags[env] |= TERMINAL
     return actions, rewards, flags
 
 
@@ -204,7 +204,9 @@ class Ring:
     }
 
     def __init__(self, rows: int, envs: int, notes: int, packed_bytes: int) -> None:
-        self.rows, self.envs, self.slots = rows, envs, rows * envs
+        self.rows = rows
+        self.envs = envs
+        self.slots = rows * envs
         self.actions = np.zeros(self.slots, np.int32)
         self.rewards = np.zeros(self.slots, np.float32)
         self.flags = np.zeros(self.slots, np.uint8)

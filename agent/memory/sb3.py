@@ -41,7 +41,9 @@ class _Observations:
     def __init__(
         self, time_steps: int, obs: np.ndarray, next_obs: np.ndarray, frames: str | None
     ) -> None:
-        self._ticks, self._shape, self._dtype = time_steps, obs.shape[1:], obs.dtype
+        self._ticks = time_steps
+        self._shape = obs.shape[1:]
+        self._dtype = obs.dtype
         self._axis, self._depth = _find_stacking(obs, next_obs)
         frames = frames or ("compressed" if obs.dtype == np.uint8 and obs.ndim > 2 else "raw")
         envs, size = len(obs), math.prod(self._shape) // self._depth * obs.itemsize
@@ -99,7 +101,8 @@ class _Side:
     """Stands for their array of observations, or of next ones."""
 
     def __init__(self, buffer: "ReplayBuffer", side: int) -> None:
-        self._buffer, self._side = buffer, side
+        self._buffer = buffer
+        self._side = side
 
     def __getitem__(self, chosen: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         return self._buffer._pairs(chosen)[None][self._side]
@@ -146,7 +149,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
             self, time_steps, observation_space, action_space, device, n_envs
         )
         self.optimize_memory_usage = False  # theirs drops a row, and ours has no need to
-        self.handle_timeout_termination, self._frames = handle_timeout_termination, frames
+        self.handle_timeout_termination = handle_timeout_termination
+        self._frames = frames
         self.actions = np.zeros(
             (time_steps, n_envs, self.action_dim), self._maybe_cast_dtype(action_space.dtype)
         )
@@ -186,10 +190,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if self.handle_timeout_termination:
             self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
         self._tick += 1
-        self.pos, self.full = (
-            self._tick % self.buffer_size,
-            self._tick >= self.buffer_size,
-        )
+        self.pos = self._tick % self.buffer_size
+        self.full = self._tick >= self.buffer_size
 
     def _pairs(self, chosen: tuple[np.ndarray, np.ndarray]) -> dict[str | None, Any]:
         time_steps = self._tick - 1 - (self._tick - 1 - chosen[0]) % self.buffer_size

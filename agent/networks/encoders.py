@@ -22,7 +22,8 @@ class _Board(nn.Module):
 
     def __init__(self, part: Part, stack: int) -> None:
         super().__init__()
-        self._part, planes = part, stack * part.planes
+        self._part = part
+        planes = stack * part.planes
         low, high = part.range or (0, -1)
         self.register_buffer("codes", torch.arange(low, high + 1), persistent=False)
         self.standardize = Standardize(part.planes, part.clips)
@@ -58,7 +59,8 @@ class Encoders(nn.Module):
 
     def __init__(self, layout: Layout, stack: int, size: Shape, settings: config.Network) -> None:
         super().__init__()
-        self._layout, self._size = layout, size
+        self._layout = layout
+        self._size = size
         self.screens = nn.ModuleList(
             make_trunk(settings, (stack * part.planes, *size), part.planes)
             for part in layout.screens

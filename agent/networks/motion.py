@@ -49,7 +49,8 @@ def _changes(
     scale: np.float32,
     padded: tuple[int, int],
 ) -> Pixels:
-    (batch, frames, height, width), planes = stacks.shape, len(background)
+    batch, frames, height, width = stacks.shape
+    planes = len(background)
     older, size = frames - planes, height * width
     ys, xs = np.divmod(np.arange(size), width)
     spread = ys * padded[1] + xs
@@ -92,7 +93,10 @@ class Motion(nn.Module, Layer[Arrays, Pixels, None]):
     ) -> None:
         """The maps go on as background up to `padded`. What `scrolls` on both axes has none."""
         super().__init__()
-        self.shape, self.planes, self.padded, self.scrolls = tuple(shape), planes, padded, scrolls
+        self.shape = tuple(shape)
+        self.planes = planes
+        self.padded = padded
+        self.scrolls = scrolls
         self.compiles = compiles
         self.register_buffer(
             "background", torch.zeros(planes * shape[1], shape[2], dtype=torch.uint8)
@@ -131,7 +135,8 @@ class Motion(nn.Module, Layer[Arrays, Pixels, None]):
         background = self.background.unflatten(0, (self.planes, -1))
         repeated = newest.repeat(1, older.shape[1] // self.planes, 1, 1)
         maps = torch.cat([older - repeated, newest - background], dim=1) * self.scale
-        (height, width), (rows, columns) = stacks.shape[2:], self.padded
+        height, width = stacks.shape[2:]
+        rows, columns = self.padded
         sources = torch.arange(columns, device=maps.device) - shifts[:, None]
         # Whatever comes from beyond either edge is read from one column of zeros.
         sources = sources.where((sources >= 0) & (sources < width), width)[:, None, None]

@@ -50,7 +50,8 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         parts, game = settings.network, settings.game
-        self.actions, self.masked = actions, bool(layout.mask)
+        self.actions = actions
+        self.masked = bool(layout.mask)
         self.trunk = make_encoder(layout, game.stack, (game.height, game.width), parts)
         self.bf16 = False
         blank = torch.from_numpy(layout.blank_frame(game.height, game.width))

@@ -45,13 +45,13 @@ def plan_new_run(asked: Asked) -> Plan:
 
     shipped = Layer(f"the recipe {recipe}", composition.shipped_recipe(recipe, info.kind))
     following = composition.shipped_recipe(recipe, info.kind, following=True)
+    for_environment = _for_environment(info, recipe, first, chosen)
+    if not _suits_view(info, origins):
+        for_environment["game.view"] = "resized"
     layers = Layers(
         [
             shipped,
-            Layer("the environment", _for_environment(info, recipe, first, chosen)),
-            Layer(
-                "the environment", {} if _suits_view(info, origins) else {"game.view": "resized"}
-            ),
+            Layer("the environment", for_environment),
             Layer("your other keys", _implied(chosen, from_weights=bool(init))),
             Layer("memory.load", played),
             *(Layer(key, origin.keys_for(info)) for key, origin in origins.items()),
@@ -114,8 +114,7 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
 def _suits_view(info: EnvInfo, origins: dict[str, sources.Origin]) -> bool:
     if info.kind in ("atari", "console"):
         return info.takes_view
-    # Minari's screens are often JPEG, and a user's own memory may hold frames that were resized.
-    if any(origin.kind in ("minari", "own memory") for origin in origins.values()):
+    if not all(origin.has_exact_colours for origin in origins.values()):
         return False
     # The survey makes an instance of its own, which an environment that is `solo` may not allow.
     return info.is_pixel_art and not (info.layout.parts[0].grey or info.solo)

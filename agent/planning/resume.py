@@ -67,7 +67,8 @@ def plan_resume(text: str, asked: Asked) -> Plan:
     warnings += [f"{n}={v} is taken from the edited {folder.CONFIG}." for n, v in edits.items()]
     info, overrides = interface.fitted(source, settings), source.overrides | asked.overrides
     plan = Plan(settings, overrides, info, home or target, source, in_place=bool(home))
-    plan.history, plan.warnings = _history(source, settings), warnings
+    plan.history = _history(source, settings)
+    plan.warnings = warnings
     return plan.checked(layers)
 
 

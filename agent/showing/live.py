@@ -29,7 +29,8 @@ class LiveGame:
         recording: Recording | None = None,
     ) -> None:
         spec = replace(build.env_spec(settings, info), gives_raw=bool(recording))
-        self._recording, self._recorded = recording, False
+        self._recording = recording
+        self._recorded = False
         self._envs = stack.enter_context(VectorEnv(spec, 1, [seed, EVAL_STREAM], 0, render=True))
         self._actor = policy and Actor(policy, build.stacker(settings, info, envs=1))
         self.over = False
@@ -44,7 +45,9 @@ class LiveGame:
         if recording:
             recording.add(action, self._latest, self._envs.raw[0])
         self._recorded = bool(recording)
-        self.over, q, stack = bool(step.over[0]), None, step.frame
+        self.over = bool(step.over[0])
+        q = None
+        stack = step.frame
         if self._actor:
             self._actor.see(step.frame, step.first)
             q, stack = self._actor.q_values()[0], self._actor.stacks[0]

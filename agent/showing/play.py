@@ -43,8 +43,11 @@ class Sitting:
         video: Video | None,
     ) -> None:
         self._video = video
-        self._live, self._display, self._stop = live, display, stop
-        self._picture, self._controls = Picture(show), Controls(show.actions)
+        self._live = live
+        self._display = display
+        self._stop = stop
+        self._picture = Picture(show)
+        self._controls = Controls(show.actions)
         self._held: set[int] = set()
         self._tapped: set[int] = set()  # since the last step, so that no short press is lost
         self._by_agent = self._paused = self._restart = self._quit = False
@@ -59,18 +62,17 @@ class Sitting:
             elif (action := self._choose()) is None:
                 self._present(self._frame._replace(renders=self._frame.renders[-1:]), fresh=False)
             else:
-                player, before, points = (
-                    _PLAYERS[self._by_agent],
-                    self._frame.score,
-                    self.games[-1].points,
-                )
+                player = _PLAYERS[self._by_agent]
+                before = self._frame.score
+                points = self.games[-1].points
                 self._frame = self._live.step(action, by_person=not self._by_agent)
                 points[player] = points.get(player, 0) + self._frame.score - before
                 self.games[-1].finished = self._live.over
                 self._present(self._frame)
 
     def _choose(self) -> int | None:
-        keys, self._tapped = self._held | self._tapped, set()
+        keys = self._held | self._tapped
+        self._tapped = set()
         if self._paused:
             return None
         if self._by_agent and self._frame.q is not None:
@@ -81,7 +83,8 @@ class Sitting:
         until = time.monotonic() + _SECONDS_OF_GAME_OVER * self._live.over
         while time.monotonic() < until and not self._quit:
             self._present(self._frame._replace(renders=self._frame.renders[-1:]), fresh=False)
-        self._restart, self._frame = False, self._live.step(RESTART)
+        self._restart = False
+        self._frame = self._live.step(RESTART)
         self.games.append(Game())
         self._present(self._frame)
 

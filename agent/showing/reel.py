@@ -19,7 +19,10 @@ from agent.graphics.frame_info import FrameInfo
 from agent.learning import devices, policy
 from agent.showing.live import LiveGame
 
-_TILE, _GAP, _CAPTION, _COLUMNS = (320, 420), 12, 56, 4
+_TILE = (320, 420)
+_GAP = 12
+_CAPTION = 56
+_COLUMNS = 4
 _EPSILON = 0.01  # or a young agent might never start its game
 
 
@@ -48,10 +51,8 @@ def record(
     ages: list[Snapshot], asked: config.Reel, path: Path, stop: Callable[[], bool]
 ) -> list[State]:
     settings, info = ages[-1].settings, ages[-1].info
-    rate, random = (
-        info.require_screens(),
-        np.random.default_rng(asked.seed),
-    )
+    rate = info.require_screens()
+    random = np.random.default_rng(asked.seed)
     with ExitStack() as stack:
         stack.enter_context(devices.configured(threads=1))
         agents = (policy.of(weights.load_network(age, "cpu")) for age in ages)

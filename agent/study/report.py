@@ -42,10 +42,8 @@ class Report(SimpleNamespace):
             raise stamps.refusal(path)
         runs = files.user_path(asked.runs)
         with waiting("Reading the runs"):
-            self._study, self._title = (
-                summarise(runs, asked.baseline, asked.labels),
-                privacy.without_private(runs.resolve().name),
-            )
+            self._study = summarise(runs, asked.baseline, asked.labels)
+            self._title = privacy.without_private(runs.resolve().name)
         self._kind = asked.figure
         # Configurations are never pooled: the top level repeats the one with the most runs.
         main = max(self._study["configurations"], key=_runs_in, default=None)

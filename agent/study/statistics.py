@@ -53,7 +53,8 @@ def overall(normalized: Mapping[str, Sequence[float]]) -> Overall:
         for name, statistic in AGGREGATES.items():
             values[name], ends[name] = resamples.estimate(statistic)
         # A high score narrows the gap, so the gap's long tail may lie on either side.
-        gap, (_, high) = values["optimality_gap"], ends["optimality_gap"]
+        gap = values["optimality_gap"]
+        _, high = ends["optimality_gap"]
         ends["optimality_gap"] = [max(2 * gap - high, 0), high]
     atari5 = subset_estimate(normalized, scores.subset_weights("atari_5"))
     validation = subset_estimate(normalized, scores.subset_weights("atari_5_val"))

@@ -23,12 +23,11 @@ class Diagnosis:
     """Each method gives the text of a warning, or None if it sees no such sign."""
 
     def __init__(self, settings: config.Train, info: EnvInfo) -> None:
-        self._settings, self._info = settings, info
+        self._settings = settings
+        self._info = info
         usual = shipped_recipe(settings.recipe or "quick", info.kind)
-        self._usual_lr, self._usual_steps = (
-            usual["lr"],
-            min(usual["steps"] or usual["updates"], _MOST_TRIAL_STEPS),
-        )
+        self._usual_lr = usual["lr"]
+        self._usual_steps = min(usual["steps"] or usual["updates"], _MOST_TRIAL_STEPS)
         self._largest_reward = 0.0
 
     def diverged(self, mean_q: float, memory: Replay, step: int) -> str | None:

@@ -46,7 +46,8 @@ class Episode:
     def record(self, step: TimeStep, patience: int, limit: int, limit_cuts: bool) -> None:
         length = int(step.length) + self.passed_over
         self.unrewarded = 0 if step.reward else self.unrewarded + length - self.length
-        self.score, self.length = float(step.score), length
+        self.score = float(step.score)
+        self.length = length
         if patience:
             picture = hash(step.frame.tobytes())
             self._stale = self._stale + 1 if picture in self._seen and not step.reward else 0

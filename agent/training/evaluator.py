@@ -31,8 +31,11 @@ class Evaluator:
         saver: Saver,
         workers: int,
     ) -> None:
-        self._settings, self._trainer, self._pool = settings, trainer, experience.validation
-        self._saver, self._workers = saver, workers
+        self._settings = settings
+        self._trainer = trainer
+        self._pool = experience.validation
+        self._saver = saver
+        self._workers = workers
         self.final_episodes: list[evaluation.Episode] = []
         self.estimate: dict[str, float] | None = None
 

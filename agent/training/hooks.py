@@ -146,7 +146,8 @@ class Hooks:
         target = self.folder / snapshots.name_for(self.step)
         if target.exists():
             return
-        self.counters.saved, self.counters.metrics_bytes = self.step, self.logger.sync()
+        self.counters.saved = self.step
+        self.counters.metrics_bytes = self.logger.sync()
         counters = dataclasses.asdict(self.counters) | {"seconds": self.seconds}
         state = {"trainer": self.trainer.get_state(), "hooks": counters}
         with self.trainer.timing("saving"), waiting("Saving"):

@@ -108,7 +108,8 @@ def _show_training() -> None:
             return view(frame)
 
         seed = [settings.seed, _WATCH_STREAM]
-        settings.eval.patience, settings.eval.epsilon = 100, 0.01  # a young agent may stand still
+        settings.eval.patience = 100  # a young agent may stand still
+        settings.eval.epsilon = 0.01
         Evaluation(network, settings, info, 100_000, seed, viewer=view_newest).play()
 
 

@@ -34,10 +34,8 @@ def named_callbacks(settings: config.Train, run: Path) -> Iterator[Callback]:
         found, keywords = plugins.find_call("callbacks", text)
         with plugins.making("callbacks", text), keeping_random_state():
             if isinstance(found, type):
-                offered, wanted = (
-                    {"folder": run, "config": config.values(settings)},
-                    inspect.signature(found).parameters,
-                )
+                offered = {"folder": run, "config": config.values(settings)}
+                wanted = inspect.signature(found).parameters
                 found = found(
                     **{name: offered[name] for name in offered if name in wanted} | keywords
                 )
@@ -63,7 +61,8 @@ class Logger:
     def __init__(self, run: Path, length: int, step: int, callbacks: Sequence[Callback]) -> None:
         """Go on from a snapshot at `step`, when the log had `length` bytes."""
         self.told_to_stop = False
-        self._run, self._callbacks = run, callbacks
+        self._run = run
+        self._callbacks = callbacks
         self._files: dict[str, IO[bytes]] = {}
         self._kept_evaluations: list[list[Any]] = []
         with self._giving_up_on(LINES):

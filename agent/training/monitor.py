@@ -23,10 +23,13 @@ class Monitor:
     """Looks at a trainer and changes nothing in it, apart from taking its summed metrics."""
 
     def __init__(self, plan: Plan, trainer: Trainer, experience: Experience) -> None:
-        self._settings, self._trainer, self._pool = plan.settings, trainer, experience.validation
+        self._settings = plan.settings
+        self._trainer = trainer
+        self._pool = experience.validation
         self._health = Health(plan.settings, plan.info)
         self._diagnosis = Diagnosis(plan.settings, plan.info)
-        self._last_time, self._last_step = time.monotonic(), trainer.counters.step
+        self._last_time = time.monotonic()
+        self._last_step = trainer.counters.step
 
     def progress(self) -> metrics.Record:
         """The fields of a progress record, for the steps since the last one."""
@@ -43,7 +46,8 @@ class Monitor:
         fields |= {name: annealed[name] for name, plan in self._settings.schedule if plan.changes}
         now, step = time.monotonic(), trainer.counters.step
         rate = (step - self._last_step) / max(now - self._last_time, 1e-9)
-        self._last_time, self._last_step = now, step
+        self._last_time = now
+        self._last_step = step
         return fields | {
             "epsilon": trainer.epsilon,
             "beta": trainer.beta,

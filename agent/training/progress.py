@@ -18,8 +18,10 @@ class Progress:
     """A bar in a terminal or a notebook, and plain lines elsewhere."""
 
     def __init__(self, step: int, limit: int | None, deadline: float | None) -> None:
-        self._limit, self._deadline = limit, deadline
-        self._shown_at, self._shown_step = time.monotonic(), step
+        self._limit = limit
+        self._deadline = deadline
+        self._shown_at = time.monotonic()
+        self._shown_step = step
         self._rate = 0.0
         self._bar: tqdm | None = None  # type: ignore[type-arg]
 
@@ -49,7 +51,8 @@ class Progress:
         # Smoothed over about ten seconds, so that the time left does not jump about.
         weight = min(elapsed / LINE_SECONDS, 1) if self._rate else 1
         self._rate += weight * ((step - self._shown_step) / max(elapsed, 1e-9) - self._rate)
-        self._shown_at, self._shown_step = now, step
+        self._shown_at = now
+        self._shown_step = step
         parts = [f"step {step:,}" + (f"/{self._limit:,}" if self._limit else "")]
         parts.append(f"{self._rate:,.0f}/s")
         ends = [self._deadline - now] if self._deadline else []

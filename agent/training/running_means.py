@@ -15,5 +15,6 @@ class RunningMeans:
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""
-        sums, self.sums = self.sums, {}
+        sums = self.sums
+        self.sums = {}
         return {name: total / count for name, (total, count) in sums.items()}

@@ -32,8 +32,11 @@ class Saver:
         seconds: Callable[[], float],
     ) -> None:
         """`origin` has the run's id, and how this process was started."""
-        self._plan, self._folder, self._origin = plan, folder, origin
-        self._trainer, self._seconds = trainer, seconds
+        self._plan = plan
+        self._folder = folder
+        self._origin = origin
+        self._trainer = trainer
+        self._seconds = seconds
         self._last_age = max((int(age.name) for age in snapshots.ages(folder)), default=None)
         self._saves_again_at = seconds() + UNSAVED_SECONDS
 

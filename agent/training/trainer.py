@@ -56,7 +56,10 @@ class Trainer:
     def __init__(
         self, settings: config.Train, envs: VectorEnv | None, memory: Replay, learner: Learner
     ) -> None:
-        self.settings, self.envs, self.memory, self.learner = settings, envs, memory, learner
+        self.settings = settings
+        self.envs = envs
+        self.memory = memory
+        self.learner = learner
         self.counters = Counters()
         self.recent_scores: deque[float] = deque(maxlen=20)
         self.seconds_in: dict[str, float] = defaultdict(float)
@@ -82,7 +85,8 @@ class Trainer:
                 with self.timing("acting"):
                     self._actions = self._choose_actions()
                     if len(self.script) and counters.playing:
-                        self._actions[0], self.script = self.script[0], self.script[1:]
+                        self._actions[0] = self.script[0]
+                        self.script = self.script[1:]
                 self._earn_updates()
             if envs:
                 envs.send(self._actions)  # the workers step while this process learns
@@ -219,7 +223,8 @@ class Trainer:
 
     def set_state(self, state: State) -> int:
         """Returns how many environments could not be put back into their episode."""
-        self.counters, self.metrics = Counters(**state["counters"]), RunningMeans(state["sums"])
+        self.counters = Counters(**state["counters"])
+        self.metrics = RunningMeans(state["sums"])
         self.recent_scores.extend(state["recent_scores"])
         self._explorer.random.bit_generator.state = state["random"]
         self._explorer.held, self._explorer.left = state["held"]

@@ -8,7 +8,7 @@ import numpy as np
 from agent.core.jit import vectorized
 from agent.envs.view.data import KEYS, KNOWN_KEYS, MOVING_WEIGHT, NO_KEY, View, own_codes, pack
 from agent.envs.view.levels import find_roles
-from agent.envs.view.player import STEADY, commonest, find_player, flows, scene_turns
+from agent.envs.view.player import SAMPLED, STEADY, commonest, find_player, flows, scene_turns
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
 _PALER = 48  # levels, in each plane
@@ -123,7 +123,7 @@ def fit(
     only_hidden = keys * np.isin(keys, list(hidden))
     for step, screen in enumerate(last):
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
-    background, steadiness = commonest(last)
+    background, steadiness = commonest(last, np.arange(0, len(last), SAMPLED))
     scenery = np.where(steadiness >= STEADY, background, NO_KEY)
     areas = _histograms(last).sum(1)[:, : len(colours)]  # by step and key
     locator, turns = None, False
@@ -142,17 +142,16 @@ def fit(
         scenery = _without_specks(scenery)
     spans = _SPANS[(locator.follows[0], locator.follows[1]) if locator else (False, False)]
     rows, columns = map(_borders, size, last.shape[1:], spans, _ATARI_SIDES)
+    codes = _codes(
+        colours,
+        counts[colours],
+        locator.keys if locator else [],
+        marks_levels=scrolls and has_repainted,
+    )
     return View(
         screen=list(last.shape[1:]),
         colours=colours.tolist(),
-        packed_codes=pack(
-            _codes(
-                colours,
-                counts[colours],
-                locator.keys if locator else [],
-                marks_levels=scrolls and has_repainted,
-            )
-        ),
+        packed_codes=pack(codes),
         packed_scenery=pack(scenery),
         rows=rows,
         columns=columns,

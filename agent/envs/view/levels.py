@@ -32,8 +32,9 @@ def find_roles(
     sampled = screens[::_SAMPLED]
     # By the key of the scenery, and the key that showed there: the pixels on an average screen.
     covers = np.zeros((KEYS, KEYS))
+    row_starts = scenery.astype(np.int32) * KEYS
     for screen in sampled:
-        pairs = scenery.astype(np.int32) * KEYS + screen
+        pairs = row_starts + screen
         covers += np.bincount(pairs.ravel(), minlength=KEYS**2).reshape(KEYS, KEYS) / len(sampled)
     in_place = covers.diagonal()
     is_only_scenery = covers.sum(0) - in_place < _STRAY_PIXELS

@@ -12,6 +12,7 @@ _REACH = 14  # pixels that a thing may move in a step
 _LEAST_SIGHTINGS = 100  # steps. With fewer, agreement with the actions may be luck
 _MOST_EVIDENCE = 63
 STEADY = 0.6  # the share of the time for which a pixel must keep its colour to be scenery
+SAMPLED = 5  # steps between the screens that decide a pixel's usual colour. Neighbours are alike
 _JUMP = 32  # pixels in a step, past which another thing was found and nothing has moved
 _FASTEST = 14  # pixels in a step, past which a view would shake
 _BAND_PRIOR, _SCREEN_PRIOR = 30, 200  # made-up sightings with no agreement, which damp rare ones
@@ -35,13 +36,13 @@ class Player(NamedTuple):
 
 
 @vectorized
-def commonest(screens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's commonest key, and the share of the time that it has it."""
+def commonest(screens: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's commonest key at these steps, and the share of the time that it has it."""
     _, height, width = screens.shape
     background, shares = np.empty((height, width), np.uint8), np.empty((height, width))
     for y in range(len(background)):
         counts = np.zeros((width, KEYS), np.int32)
-        for step in range(0, len(screens), 5):
+        for step in steps:
             for x in range(width):
                 counts[x, screens[step, y, x]] += 1
         for x in range(width):
@@ -185,7 +186,8 @@ def find_player(
 
     keys = np.flatnonzero(evidence.any(0)).tolist()
     # It may even have stood there for most of the time. While it is seen, it is somewhere else.
-    resting = np.isin(background, keys) & (commonest(screens[seen][::2])[0] != background)
+    while_seen, _ = commonest(screens, np.flatnonzero(seen)[:: 2 * SAMPLED])
+    resting = np.isin(background, keys) & (while_seen != background)
     background[resting] = NO_KEY
     if follows[0]:
         evidence = _in_every_row(evidence, shown, scenery, places[:, 0], seen)

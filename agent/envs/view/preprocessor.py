@@ -128,7 +128,8 @@ def _cell_means(
     cell_at = np.full(side, width, np.uint64)  # the last takes what no cell sees
     for column in range(width):
         cell_at[lefts[column] : lefts[column + 1]] = column
-    out, (one, other) = np.empty((3 * height, width), np.uint8), np.zeros((2, width + 1), np.int64)
+    out = np.empty((3 * height, width), np.uint8)
+    one, other = np.zeros((2, width + 1), np.int64)
     shares = np.empty(width)
     for row in range(height):
         upper, lower = sums[tops[row]], sums[tops[row + 1]]
@@ -160,12 +161,15 @@ class Preprocessor:
     """Makes one environment's frames. It remembers where the player was in the last few steps."""
 
     def __init__(self, view: View) -> None:
-        self._view, self._black = view, int(view.keys[0])
+        self._view = view
+        self._black = int(view.keys[0])
         self._scenery = tuple(view.summed_scenery)
-        self._rows, self._columns = np.array(view.rows), np.array(view.columns)
+        self._rows = np.array(view.rows)
+        self._columns = np.array(view.columns)
         self._places: deque[list[int] | None] = deque(maxlen=1 + LOOK_BACK)
         self.place: list[int] | None = None  # of the player on the last screen, if it was seen
-        self._counted, self._counts = np.zeros(view.screen, np.uint16), np.zeros(ALL_KEYS, np.int32)
+        self._counted = np.zeros(view.screen, np.uint16)
+        self._counts = np.zeros(ALL_KEYS, np.int32)
         self._counts[0] = self._counted.size
         if locator := view.locator:
             self._player = np.array([locator.keys, locator.areas], np.int64)

@@ -43,7 +43,8 @@ def _softmax_powers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _loss_and_gradient(
     logits: np.ndarray, targets: np.ndarray, edges: np.ndarray, sigma_in_bins: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    (lowered, grad), atoms = _softmax_powers(logits), logits.shape[1]
+    lowered, grad = _softmax_powers(logits)
+    atoms = logits.shape[1]
     loss, below = np.zeros(len(logits), f32), np.empty(atoms + 1, f32)
     for row in range(len(logits)):
         centre = math.copysign(math.log1p(abs(targets[row])), targets[row])

@@ -120,7 +120,8 @@ class _Compiled(torch.autograd.Function):
         arrays = [each.numpy(force=True) for each in given]
         parts = ([each[shard] for each in arrays] for shard in shards(len(arrays[0])))
         passes = tasks.finish([Task(chain.forward, *part) for part in parts])
-        ctx.chain, ctx.trails = chain, [trail for _, trail in passes]
+        ctx.chain = chain
+        ctx.trails = [trail for _, trail in passes]
         return _joined([outputs for outputs, _ in passes])
 
     @staticmethod

@@ -47,7 +47,8 @@ def _find_taps(
     places = np.empty(shape, np.int64)
     taps, count = np.empty((places.size + 1, kernel * kernel), np.int64), 1
     taps[0] = 0
-    flat, (ys, xs) = starts.reshape(-1), np.divmod(np.arange(kernel * kernel), kernel)
+    flat = starts.reshape(-1)
+    ys, xs = np.divmod(np.arange(kernel * kernel), kernel)
     offsets = ys * columns + xs
     for sample in range(batch):
         for row in range(shape[1]):
@@ -90,7 +91,8 @@ def _sum_weights(
 
 @vectorized
 def _forward(cells: Cells, taps: np.ndarray, by_input: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    (values, _, depth), width = cells, len(bias)
+    values, _, depth = cells
+    width = len(bias)
     size = taps.shape[1] * depth
     # One more input and row of weights, both zero, even out a list of odd length.
     patch, places = aligned_empty(size + 1), np.empty(size + TESTED, np.uint32)
@@ -119,14 +121,13 @@ def _backward(
     cells: Cells, taps: np.ndarray, out: np.ndarray, by_input: np.ndarray, out_grad: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Only outputs that passed the ReLU have a gradient, and they are few."""
-    (values, _, depth), width = cells, by_input.shape[3]
+    values, _, depth = cells
+    width = by_input.shape[3]
     size, flat = taps.shape[1] * depth, by_input.reshape(-1, width)
     line = -(-size // WIDE) * WIDE  # one output's weights, padded to whole runs
-    weight, summed, patch = (
-        aligned_empty(width * line),
-        aligned_empty(width * line),
-        aligned_empty(line),
-    )
+    weight = aligned_empty(width * line)
+    summed = aligned_empty(width * line)
+    patch = aligned_empty(line)
     weight[:], summed[:], patch[:] = 0, 0, 0
     for channel in range(width):
         for at in range(size):

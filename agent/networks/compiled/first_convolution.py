@@ -56,7 +56,8 @@ def _buckets(count: int, most: int) -> _Buckets:
 @vectorized
 def _sort(pixels: Pixels, sample: int, by_place: np.ndarray, key: int, buckets: _Buckets) -> int:
     """`by_place` has each place's cell and kind, of which column `key` sorts. Counts the filled."""
-    (starts, places, given), (counts, others, values, filled) = pixels, buckets
+    starts, places, given = pixels
+    counts, others, values, filled = buckets
     counts[:] = 0
     for at in range(np.uint64(starts[sample]), np.uint64(starts[sample + 1])):
         bucket = by_place[places[at], np.uint64(key)]
@@ -168,7 +169,9 @@ def _backward(
     size: int,
     out_grad: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    (passed, starts, depth), reach, cells = out, canvas.reach, canvas.height * canvas.width
+    passed, starts, depth = out
+    reach = canvas.reach
+    cells = canvas.height * canvas.width
     weight_grad, grad = aligned_empty(size), aligned_empty(cells * depth)
     buckets = _buckets(size // (reach * reach * depth), cells)
     line, square = canvas.width * depth, (reach, reach * depth)

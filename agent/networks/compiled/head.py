@@ -164,7 +164,9 @@ class Head(Layer[np.ndarray, np.ndarray, np.ndarray]):
 
     def __init__(self, advantage: Any, value: Any, actions: int, split: bool) -> None:
         """With `split`, each stream reads its own half of the input."""
-        self.streams, self.actions, self.split = (advantage, value), actions, split
+        self.streams = (advantage, value)
+        self.actions = actions
+        self.split = split
         self.compiles = isinstance(advantage, SparseLinear) and value is not None and not split
 
     def __call__(self, hidden: Tensor) -> Tensor:

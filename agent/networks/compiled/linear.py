@@ -33,7 +33,9 @@ def _widened(matrix: np.ndarray) -> np.ndarray:
 
 @vectorized
 def _forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    (count, features), dense, first = inputs.shape, _widened(weight), _widened(bias.reshape(1, -1))
+    count, features = inputs.shape
+    dense = _widened(weight)
+    first = _widened(bias.reshape(1, -1))
     width, flat = dense.shape[1], inputs.reshape(-1)
     runs = -(-width // WIDE)
     sums = aligned_empty(count * runs * WIDE)

@@ -148,10 +148,8 @@ def _append_nonzero(_: Any, places: Any, count: Any, values: Any, offset: Any, t
 
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address, number = (
-            _address(context, builder, array, ir.IntType(8), *arguments),
-            ir.IntType(32),
-        )
+        address = _address(context, builder, array, ir.IntType(8), *arguments)
+        number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for_reading, into_second_cache, of_data = number(0), number(2), number(1)
