@@ -231,6 +231,8 @@ def test_recipe_files_groups_and_folders_compose(cli):
 
 def test_a_key_without_effect_is_named(cli):
     assert "loss.tau has no effect" in cli("train", *CARTPOLE, "loss.tau=1", "--cfg", "job").err
+    recurrent = cli("train", "env=Pong", "recipe=recurrent", "loss.shift=2", "--cfg", "job")
+    assert "loss.shift has no effect" in recurrent.err
 
 
 def test_the_examples_are_short_and_use_public_names_only():

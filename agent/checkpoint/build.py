@@ -47,7 +47,7 @@ def env_spec(settings: config.Train, info: EnvInfo | None, frozen: bool = True) 
 
 def usual_limit(settings: config.Train, info: EnvInfo) -> int:
     """The agent steps that an episode may take, unless the user sets fewer."""
-    limits = [_ALE_FRAMES] if info.kind in ("atari", "console") else []  # in frames
+    limits = [_ALE_FRAMES] if info.is_emulated else []  # in frames
     if info.limit:
         limits.append(info.limit * settings.game.skip if info.kind == "atari" else info.limit)
     return math.ceil(min(limits) / settings.game.skip) if limits else LONGEST_EPISODE
@@ -112,8 +112,7 @@ def choose_store(settings: config.Train, info: EnvInfo, capacity: int = 0) -> tu
 
 def training_memory(settings: config.Train, info: EnvInfo, frames: str, capacity: int) -> Replay:
     network = settings.network
-    width = network.hidden * (2 if network.dueling and network.streams == "separate" else 1)
-    extras = {CARRY: ((width,), np.float16)} if network.recurrent else {}
+    extras = {CARRY: ((network.width,), np.float16)} if network.recurrent else {}
     return _memory(settings, info, capacity, settings.envs, frames, _sampler(settings), extras)
 
 

@@ -26,6 +26,7 @@ from agent.networks.q_network import QNetwork
 
 _OPSET = 17
 _TRIAL_STEPS = 12
+_TOLERANCE = 0.03  # of the largest Q-value, since resized pixels may round differently
 
 
 class _Graph(nn.Module):
@@ -104,7 +105,7 @@ def _check(path: Path, snapshot: Snapshot, example: Tensor) -> None:
         found = session.run(None, inputs)[0]
     except Exception as error:
         raise UserError(f"This network does not run as ONNX. {describe(error)}") from None
-    allowed = 0.03 * max(np.abs(expected).max(), float(network.reward_scale))  # pixels round apart
+    allowed = _TOLERANCE * max(np.abs(expected).max(), float(network.reward_scale))
     if not (gap := np.abs(found - expected).max()) <= allowed:
         raise UserError(
             f"As ONNX, this agent's Q-values would be off by {gap:.3g}, so nothing was written. "
@@ -127,8 +128,11 @@ def export(snapshot: Snapshot, path: Path) -> None:
         parametrize.remove_parametrizations(layer, "weight")  # ONNX cannot hold a spectral norm
     name = "screens" if info.kind == "atari" else "observations"
     example = _example(info.layout, graph.steps)
-    state = [torch.zeros(2, size)] if (size := graph.network.carry_size) else []
-    inputs, outputs = [name, *["state"] * len(state)], ["q", *["next_state"] * len(state)]
+    state, inputs, outputs = [], [name], ["q"]
+    if graph.network.carry_size:
+        state.append(torch.zeros(2, graph.network.carry_size))
+        inputs.append("state")
+        outputs.append("next_state")
     with files.whole_file(path) as scratch, warnings.catch_warnings(action="ignore"):
         try:
             torch.onnx.export(

@@ -111,5 +111,5 @@ def open_source(key: str, origin: Origin, settings: config.Train, info: EnvInfo)
         return MemorySource(text, snapshot.experience())
 
     # A trainer may have pruned the snapshot since it was chosen, and then a newer one serves.
-    pruned = Path(text).name.startswith("step-") and not Path(text).exists()
+    pruned = snapshots.is_name(Path(text).name) and not Path(text).exists()
     return snapshots.read_whole(str(Path(text).parent) if pruned else text, key, read)

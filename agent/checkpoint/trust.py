@@ -70,4 +70,4 @@ def require_named(place: Path, settings: config.Train, keys: Iterable[str], name
 def remember(settings: config.Train) -> None:
     """The calling program trained with this code, so it need not name it again."""
     for key in ALL:
-        plugins.trust(*(name for name in code_in(settings, key) if ":" in name))
+        plugins.trust(*(name for name in code_in(settings, key) if plugins.is_own(name)))

@@ -21,6 +21,7 @@ from agent.cli.result import Result
 from agent.core.errors import RunError, UserError, describe, suggest, users_line
 
 log = logging.getLogger("agent")
+_PARTIAL_SEARCHES = 1000  # for garbage, between two of all objects. Python's default is 10
 started = 0.0  # of the command, before its heavy imports, since `minutes` includes start-up
 
 
@@ -46,6 +47,8 @@ class _Flags(argparse.ArgumentParser):
 def main(arguments: list[str] | None = None) -> int:
     global started
     started = time.monotonic()
+    # Searching all of torch's objects for garbage takes a tenth of a start.
+    gc.set_threshold(*gc.get_threshold()[:2], _PARTIAL_SEARCHES)
     atexit.register(gc.freeze)  # or the exit spends a second searching torch's objects for garbage
     atexit.register(gc.collect)  # once before that, or ale-py reports its emulators as leaks
     log.handlers = [logging.StreamHandler(sys.stderr)]

@@ -44,7 +44,7 @@ def run(argv: list[str]) -> Result:
         if film_path:
             film = stack.enter_context(video.recording(film_path, show.screens_per_second, None))
         live = LiveGame(stack, settings, info, asked.seed, agent, recording)
-        sitting = Sitting(live, show, display, lambda: bool(signals.received), film)
+        sitting = Sitting(live, show, display, signals.stop_requested, film)
         sitting.run()
     played = [game for game in sitting.games if game.points]
     games = [
@@ -71,7 +71,7 @@ def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, 
         settings = config.validate(
             config.Train, keys | {"actions": asked.actions, "env_kwargs": asked.env_kwargs}
         )
-        if (info := build.probe(settings)).kind not in ("atari", "console"):
+        if not (info := build.probe(settings)).is_emulated:
             settings.game.skip = 1
             settings.game.max_steps = None
         return settings, info, None

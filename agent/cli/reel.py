@@ -17,7 +17,7 @@ def run(argv: list[str]) -> Result:
 
     with StopSignals() as signals, waiting("Recording"):
         ages = reel.record(
-            reel.choose_ages(newest, asked.ages), asked, path, lambda: bool(signals.received)
+            reel.choose_ages(newest, asked.ages), asked, path, signals.stop_requested
         )
     lines = [f"{age['step']:>12,} steps  score {age['score']:g}" for age in ages]
     text = "\n".join([*lines, f"Wrote {path}"])

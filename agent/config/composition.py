@@ -101,7 +101,9 @@ def shipped_recipe(name: str, kind: str, following: bool = False) -> Values:
     """A recipe as it applies to this kind of environment, and to a view that follows the player."""
     recipe = _for_kind(name, kind)
     section = {key: recipe.pop(key) for key in list(recipe) if key.startswith(_FOLLOWING)}
-    return recipe | {key.removeprefix(_FOLLOWING): section[key] for key in section if following}
+    if following:
+        recipe |= {key.removeprefix(_FOLLOWING): value for key, value in section.items()}
+    return recipe
 
 
 def _for_kind(name: str, kind: str) -> Values:
@@ -168,15 +170,10 @@ def _check_lookups(pending: Values) -> None:
     for _ in pending:  # a reference is counted for every key that it might mean
         for name, value in pending.items():
             meant = re.findall(r"(\w+)\W*?}", str(value))
-            lookups[name] = sum(
-                1
-                + sum(
-                    count
-                    for key, count in lookups.items()
-                    if word in key.split(".") and key != name
-                )
-                for word in meant
-            )
+            lookups[name] = len(meant)
+            for word in meant:
+                others = (key for key in pending if word in key.split(".") and key != name)
+                lookups[name] += sum(lookups[key] for key in others)
             if lookups[name] + len(pending) * 10 > _MOST_LOOKUPS:
                 raise UserError(f"The recipe cannot be resolved: {name} has too many references.")
 

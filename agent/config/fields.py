@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from enum import IntEnum
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from agent.core import plugins
+
+if TYPE_CHECKING:
+    from agent.config.schema import Train
 
 GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 POINTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
@@ -32,7 +35,7 @@ class Only(NamedTuple):
     """When a key has any effect. The test gets the settings and the environment's kind."""
 
     text: str
-    holds: Callable[[Any, str], object]
+    holds: Callable[["Train", str], object]
 
 
 def key(default: Any, meaning: str, role: Role = Role.TUNABLE, only: Only | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Our keys, for people who type those of Stable-Baselines3, of CleanRL or of an earlier release."""
+"""Our keys, for people who type those of Stable-Baselines3 or of CleanRL."""
 
 _OURS = {
     "env_id": "env",
@@ -33,9 +33,6 @@ _OURS = {
     "capture_video": "video=, a key of eval",
     "upload_model hf_entity": "export to=FOLDER/",
     "screen sweep": "a key of sweeps, which need -m",
-    "average": "ema",
-    "lr_decay.share": "schedule.lr.share",
-    "lr_decay.steps": "schedule.lr.steps",
 }
 
 

@@ -32,6 +32,7 @@ from agent.config.fields import (
     section,
 )
 from agent.config.schedules import ChanceSchedule, Exploration, Horizon, Schedules
+from agent.core import plugins
 
 OPERATIONAL = Role.OPERATIONAL
 FIXED = Role.FIXED
@@ -45,15 +46,21 @@ _LIVES = Only("on Atari and consoles", lambda _, kind: kind in ("atari", "consol
 _DUELING = Only("with network.dueling", lambda s, _: s.network.dueling)
 _NOISY = Only("with network.noisy", lambda s, _: s.network.noisy)
 _MOTION = Only("with network.trunk=motion", lambda s, _: s.network.trunk == "motion")
+_SHIFTING = Only(
+    "with network.trunk=motion and without network.recurrent",
+    lambda s, _: s.network.trunk == "motion" and not s.network.recurrent,
+)
 _BINS = Only(
     "with loss.kind=histogram or categorical",
-    lambda s, _: s.loss.kind in ("histogram", "categorical") or ":" in s.loss.kind,
+    lambda s, _: s.loss.kind in ("histogram", "categorical") or plugins.is_own(s.loss.kind),
 )
 _QUANTILES = Only(
-    "with loss.kind=quantile", lambda s, _: s.loss.kind == "quantile" or ":" in s.loss.kind
+    "with loss.kind=quantile", lambda s, _: s.loss.kind == "quantile" or plugins.is_own(s.loss.kind)
 )
 _MUNCHAUSEN = Only("with loss.munchausen", lambda s, _: s.loss.munchausen)
-_OUR_OPTIMIZER = Only("with a built-in optimiser", lambda s, _: ":" not in s.optimizer.kind)
+_OUR_OPTIMIZER = Only(
+    "with a built-in optimiser", lambda s, _: not plugins.is_own(s.optimizer.kind)
+)
 _PRIORITIES = Only("with a prioritized memory.sampler", lambda s, _: s.memory.sampler != "uniform")
 _EVALUATING = Only("while eval.every is above 0", lambda s, _: s.eval.every)
 _CLIPPED = Only("with clip_rewards=true", lambda s, _: s.clip_rewards)
@@ -124,6 +131,15 @@ class Network(Section):
     noisy: bool = key(False, "noisy linear layers", SHAPE)
     sigma: Positive = key(0.5, "their first noise scale", SHAPE, _NOISY)
 
+    @property
+    def has_separate_streams(self) -> bool:
+        return self.dueling and self.streams == "separate"
+
+    @property
+    def width(self) -> int:
+        """Of a hidden layer. Separate dueling streams lie side by side in it."""
+        return 2 * self.hidden if self.has_separate_streams else self.hidden
+
 
 class Loss(Section):
     kind: Code = key(
@@ -148,7 +164,7 @@ class Loss(Section):
     shift: Annotated[Count, Field(le=64)] = key(
         0,
         "learn from stacks moved sideways by up to this many cells",
-        only=_MOTION,
+        only=_SHIFTING,
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+ALWAYS_FREE = 2**28  # bytes. Less is never refused, since the free RAM is only an estimate
 
 
 def usable_cores() -> int:

@@ -36,11 +36,11 @@ def name_of(part: Any) -> str:
     name = f"{module}:{part.__qualname__}"
     if "<lambda>" in name:
         name += f"@{part.__code__.co_firstlineno}.{next(part.__code__.co_positions())[2]}"
-    if "<" in name and (values := _captured_values(part)):
+    if is_anonymous(name) and (values := _captured_values(part)):
         name += f"@{zlib.crc32(repr(values).encode()):08x}"
     _handed_over[name] = part
     trust(name)
-    if part.__module__ == "__main__" or "<" in name:
+    if part.__module__ == "__main__" or is_anonymous(name):
         _local.add(name)
     return name
 
@@ -134,3 +134,13 @@ def keywords(stored: Any) -> Any:
             if isinstance(value, tuple) or (isinstance(value, dict) and not has_plain_keys(value)):
                 return keywords(value)
     return stored
+
+
+def is_own(name: str) -> bool:
+    """Whether it names a user's `module:Class`, and not a built-in part."""
+    return ":" in name
+
+
+def is_anonymous(name: str) -> bool:
+    """Whether it names a lambda or a local class, which nothing can import."""
+    return "<" in name

@@ -1,11 +1,24 @@
-"""The generators that `random` and `np.random` share with all the code of a process."""
+"""A run's own streams of random numbers, and the generators that a whole process shares."""
 
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
+
+
+class Stream(IntEnum):
+    """Each use of a run's seed has a number that follows it, so that no use disturbs another."""
+
+    ENVIRONMENTS = 1
+    POLICY = 2
+    EVALUATION_IN_TRAINING = 3
+    EVALUATION = 4
+    WINDOW = 5
+    SURVEY = 6
+    SHIFTS = 7
 
 
 def get_global() -> tuple[Any, Any]:

@@ -53,7 +53,8 @@ class Choices:
         except (KeyError, IndexError, TypeError):
             return None
         for leaf, part in parts:
-            own = slice(start, start := start + math.prod(leaf["shape"]))
+            own = slice(start, start + math.prod(leaf["shape"]))
+            start = own.stop
             found = True if part is None else _allowed(part, places[:, own], self.counts[own])
             if found is None:
                 return None

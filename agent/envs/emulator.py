@@ -124,7 +124,8 @@ class Group:
                 return {"replayed": [each.replay(history) for each, history in pairs]}
             pairs = zip(self.emulators, request["actions"], strict=True)
             frames, numbers = zip(*(each.step(action) for each, action in pairs), strict=True)
-        marks = [each.mark for each, row in zip(self.emulators, numbers, strict=True) if row[1]]
+        firsts = [first for _, first, *_ in numbers]
+        marks = [each.mark for each, first in zip(self.emulators, firsts, strict=True) if first]
         reply = {"frames": np.stack(frames), "numbers": np.array(numbers, float), "marks": marks}
         if self._spec.gives_raw:
             reply["raw"] = [each.env.raw() for each in self.emulators]

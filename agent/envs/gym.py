@@ -20,6 +20,7 @@ from agent.envs.view.data import is_pixel_art
 from agent.envs.whole_episodes import WholeEpisodes, as_number
 
 _SAMPLE_STEPS, _USUAL_FPS = 20, 30
+_SEED_STRIDE = 0x9E3779B1  # odd, so that all 2**32 seeds come before any repeats
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
@@ -138,10 +139,10 @@ class GymEnv:
         self._reseed()
         for _ in range(self._skip):
             last = self._last_action
-            repeats = last is not None and self._random.random() < self._sticky
-            self._last_action = taken = (
-                last if last is not None and repeats and self._may(last) else action
-            )
+            taken = action
+            if last is not None and self._random.random() < self._sticky and self._may(last):
+                taken = last
+            self._last_action = taken
             observation, reward, terminated, truncated, info = self._game.step(
                 self._choices.value(taken)
             )
@@ -173,7 +174,7 @@ class GymEnv:
     def _reseed(self) -> None:
         """At every step, since the environments of one process share `random` and `np.random`."""
         if self._foreign:
-            self._global_seed += 0x9E3779B1
+            self._global_seed += _SEED_STRIDE
             randomness.seed_global(self._global_seed)
 
     def _allowed(self, source: str | None, observation: Any, info: Any) -> np.ndarray | None:

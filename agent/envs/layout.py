@@ -169,7 +169,9 @@ class Layout:
             return np.zeros(self.size, np.float32)
         return np.zeros((self.planes * height + math.ceil(4 * self.size / width), width), np.uint8)
 
-    def to_frame(self, observation: Any, height: int, width: int, mask: Any = None) -> np.ndarray:
+    def to_frame(
+        self, observation: Any, height: int, width: int, mask: np.ndarray | None = None
+    ) -> np.ndarray:
         vectors = [p.as_vector(p.pick(observation)) for p in self.parts if p.kind != "screen"]
         if self.mask:
             vectors.append(self._allowed(mask))
@@ -182,9 +184,11 @@ class Layout:
         frame[rows:].reshape(-1)[: vector.nbytes] = vector.view(np.uint8)
         return frame
 
-    def _allowed(self, mask: Any) -> np.ndarray:
+    def _allowed(self, mask: np.ndarray | None) -> np.ndarray:
         allowed = np.ones(self.mask, bool) if mask is None else np.ravel(mask).astype(bool)
-        return (allowed | ~allowed.any()).astype(np.float32)  # a last step often allows nothing
+        if not allowed.any():  # as on many a last step
+            allowed[:] = True
+        return allowed.astype(np.float32)
 
 
 class Framer:
@@ -199,7 +203,7 @@ class Framer:
 
             self._preprocessor = Preprocessor(layout.view)
 
-    def frame(self, observation: Any, mask: Any, first: bool) -> np.ndarray:
+    def frame(self, observation: Any, mask: np.ndarray | None, first: bool) -> np.ndarray:
         if self._preprocessor is None:
             return self._layout.to_frame(observation, *self._size, mask)
         if first:

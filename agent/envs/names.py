@@ -14,7 +14,7 @@ def same_game(one: str, other: str) -> bool:
 
     A lambda has no name to go by, so it may stand for any game.
     """
-    if "<" in one + other and (one.endswith(FACTORY) or other.endswith(FACTORY)):
+    if plugins.is_anonymous(one + other) and (one.endswith(FACTORY) or other.endswith(FACTORY)):
         return True
     if one in ROMS or other in ROMS:
         return one == other

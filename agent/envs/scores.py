@@ -33,11 +33,12 @@ def human_normalized(game: str, score: float) -> float | None:
 
 def human_normalized_runs(runs_by_game: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
     """Of the games that have a human score."""
-    known = {game: each for game in runs_by_game if (each := reference_scores(game))}
-    return {
-        game: [(score - random) / (human - random) for score in runs_by_game[game]]
-        for game, (random, human) in known.items()
-    }
+    normalized = {}
+    for game, runs in runs_by_game.items():
+        if reference := reference_scores(game):
+            random, human = reference
+            normalized[game] = [(score - random) / (human - random) for score in runs]
+    return normalized
 
 
 def subset_weights(subset: str) -> dict[str, float]:

@@ -45,7 +45,8 @@ def describe(
             left_out.append(f"{name} (observation.skip)")
             unused -= skipped
         elif isinstance(leaf, _READABLE):
-            parts += [_describe(leaf, path, wishes, samples)] if math.prod(leaf.shape or ()) else []
+            if math.prod(leaf.shape or ()):
+                parts.append(_describe(leaf, path, wishes, samples))
         elif path:
             left_out.append(f"{name} (a {type(leaf).__name__})")
         else:
@@ -123,7 +124,9 @@ def _guess(grid: Part, is_whole: bool, has_codes: bool, levels: list[float]) -> 
             short >= (_SMALLEST_SCREEN if is_whole else _SURELY_PIXELS)
             and grid.planes <= _MOST_PLANES
         )
-        return "numbers" if not fits else "screen" if levels and not has_codes else "board"
+        if not fits:
+            return "numbers"
+        return "screen" if levels and not has_codes else "board"
     if len(grid.shape) == 2 and not is_whole:
         return "numbers"  # a table, such as one row per vehicle
     pixels = levels and not has_codes and short >= _SURELY_PIXELS
@@ -161,5 +164,10 @@ def _any_levels(declared: tuple[float, float], seen: tuple[float, float]) -> lis
     if 0 < declared[1] - declared[0] < 2**16:
         return list(declared)
     peak = max(abs(seen[0]), abs(seen[1]))
-    high = 1.0 if peak <= 1 else 255.0 if 16 < peak <= 255 else 2 * peak
+    if peak <= 1:
+        high = 1.0
+    elif 16 < peak <= 255:  # most likely bytes
+        high = 255.0
+    else:
+        high = 2 * peak
     return [0.0 if seen[0] >= 0 else -high, high]

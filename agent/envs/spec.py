@@ -36,7 +36,7 @@ class EnvSpec:
     statistics: str = ""  # what the wrappers start with, as `wrapper_state.pack` gives it
     solo: bool = False
     gives_raw: bool = False  # whether each step's reply has `Env.raw`
-    frozen: bool = False  # whether they learn nothing more
+    frozen: bool = False  # outside training, where the wrappers' statistics stay as they are
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,11 @@ class EnvInfo:
     @property
     def has_screens(self) -> bool:
         return bool(self.layout.screens)
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether it is a game of Atari or of another console, with frames, lives and points."""
+        return self.kind in ("atari", "console")
 
     @property
     def takes_view(self) -> bool:

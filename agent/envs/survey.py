@@ -13,6 +13,7 @@ import ale_py
 import cv2
 import numpy as np
 
+from agent.core.randomness import Stream
 from agent.envs import catalog
 from agent.envs.atari import ROMS, AtariGame
 from agent.envs.atari_screens import Grey, pooled_keys
@@ -23,13 +24,12 @@ from agent.envs.view.data import KEYS, View, coarse
 
 MOST_STEPS = 4000
 CHECKED_STEPS = 1500  # in which a stored view must find its player
-_STREAM = 6
 Screens = tuple[np.ndarray, np.ndarray, np.ndarray]  # each step's earlier and last; the palette
 
 
 def actions(seed: int, choices: int, steps: int) -> np.ndarray:
     """Each is held for 2 to 8 steps, which is long enough to move the player."""
-    random = np.random.default_rng([seed, _STREAM])
+    random = np.random.default_rng([seed, Stream.SURVEY])
     drawn = random.integers([choices, 7], size=(steps, 2))
     return drawn[:, 0].repeat(2 + drawn[:, 1])[:steps]
 
@@ -89,7 +89,9 @@ def _on_gymnasium(emulator: Emulator, env: GymEnv, script: np.ndarray) -> Screen
         colours = coarse(env.observation.astype(np.uint8, copy=False))
         if (indices := numbers.take(colours)).min() < 0:
             for colour in np.unique(colours[indices < 0]):
-                numbers[colour], palette[known], known = known, colour, min(known + 1, KEYS - 1)
+                numbers[colour] = known
+                palette[known] = colour
+                known = min(known + 1, KEYS - 1)
             indices = numbers.take(colours)
         screens[step] = indices
     return screens, screens, palette

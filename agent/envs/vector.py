@@ -98,13 +98,14 @@ class VectorEnv:
             replies = self._step_elsewhere(loss)
         numbers = np.concatenate([reply["numbers"] for reply in replies]).T
         frames = np.concatenate([reply["frames"] for reply in replies])
-        first, terminal, over = numbers[1:4] > 0
-        self._latest = step = TimeStep(frames, numbers[0], first, terminal, over, *numbers[4:])
+        step = TimeStep(frames, *numbers)  # whose flags have come as numbers
+        step = step._replace(first=step.first > 0, terminal=step.terminal > 0, over=step.over > 0)
+        self._latest = step
         self.renders = [each for reply in replies for each in reply.get("renders", ())]
         self.raw = [each for reply in replies for each in reply.get("raw", ())]
         marks = (mark for reply in replies for mark in reply["marks"])
         for env, (history, action) in enumerate(zip(self._histories, self._actions, strict=True)):
-            if first[env]:
+            if step.first[env]:
                 history.update(number=int(step.episode[env]), mark=next(marks), actions=[])
             elif action >= 0:
                 history["actions"].append(action)

@@ -1,7 +1,6 @@
 """An environment's own episodes and scores, whatever wrappers make of them."""
 
 import inspect
-from itertools import takewhile
 from typing import Any
 
 import gymnasium
@@ -9,10 +8,9 @@ import numpy as np
 from gymnasium import wrappers
 
 from agent.core.errors import UserError
-from agent.envs import making, names
+from agent.envs import making, names, wrapper_state
 from agent.envs.spec import EnvSpec
 
-_PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _OLD_API = (
     "env={} has the old Gym API: {}. In Gymnasium, reset(seed=None, options=None) returns "
     "(observation, info), and step returns (observation, reward, terminated, truncated, info)."
@@ -34,10 +32,8 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.resets = 0
         self.only_asking = self.lost_life = False
         self.latest: tuple[Any, Any] = (None, {})
-        if not {"seed", "kwargs"} & {
-            "kwargs" if each.kind is each.VAR_KEYWORD else each.name
-            for each in inspect.signature(env.reset).parameters.values()
-        }:
+        parameters = inspect.signature(env.reset).parameters.values()
+        if not any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters):
             raise UserError(_OLD_API.format(name, "its reset takes no seed"))
 
     def reset(self, **options: Any) -> Any:
@@ -82,17 +78,19 @@ class WholeEpisodes:
     def __init__(self, bare: making.GymnasiumEnv, spec: EnvSpec) -> None:
         # A registered environment's own wrappers are part of it. A factory's are the user's.
         layers, from_factory = making.layers(bare), spec.name.endswith(names.FACTORY)
-        depth = next(at for at, each in enumerate(layers) if type(each) not in _PLAIN)
+        depth = next(at for at, each in enumerate(layers) if type(each) not in wrapper_state.PLAIN)
         depth = len(layers) - 1 if from_factory else depth
         self._tap = _Tap(layers[depth], spec.name)
         if depth:
             layers[depth - 1].env = self._tap
         self.env = making.wrap(bare if depth else self._tap, spec.wrappers)
-        self._wrappers = making.layers(self.env)[: -len(layers[depth:]) - 1]
-        self._core = [
-            self._tap,
-            *takewhile(lambda each: type(each) in _PLAIN, self._wrappers[::-1]),
-        ][-1]
+        from_the_tap_down = 1 + len(layers[depth:])
+        self._wrappers = making.layers(self.env)[:-from_the_tap_down]
+        self._core: making.GymnasiumEnv = self._tap  # with the plain wrappers just above it
+        for each in reversed(self._wrappers):
+            if type(each) not in wrapper_state.PLAIN:
+                break
+            self._core = each
         kinds = map(type, self._wrappers)
         self._may_split = any(
             kind is wrappers.AtariPreprocessing or not kind.__module__.startswith("gymnasium.")

@@ -17,7 +17,8 @@ from gymnasium import wrappers
 from agent.core import persistence
 from agent.core.state import State, read_state, write_state
 
-_FORGETFUL = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+# What `gymnasium.make` adds. They change no step, and keep nothing past an episode.
+PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _NOT_OWNED = (gymnasium.Env, gymnasium.Space, gymnasium.envs.registration.EnvSpec, ModuleType)
 _DEEPEST, _LARGEST = 3, 10**8
 
@@ -66,7 +67,7 @@ class WrapperState:
         self._wrappers: dict[str, Any] = {}
         counts = Counter[str]()
         while isinstance(env, gymnasium.Wrapper):
-            if type(env) not in _FORGETFUL and not type(env).__module__.startswith("agent."):
+            if type(env) not in PLAIN and not type(env).__module__.startswith("agent."):
                 counts[name := type(env).__name__] += 1
                 self._wrappers[f"{name}{counts[name]}"] = env
             env = env.env

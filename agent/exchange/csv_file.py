@@ -15,7 +15,7 @@ from agent.core import delimited
 from agent.core.errors import UserError
 from agent.envs.actions import MOST_ACTIONS
 from agent.exchange import csv_columns, observed
-from agent.exchange.experience import Experience, Header, check_size, fits_float32, pieces
+from agent.exchange.experience import Experience, Header, Source, check_size, fits_float32, pieces
 from agent.memory import Replay
 
 
@@ -60,19 +60,14 @@ def spaces(path: Path) -> observed.Spaces:
     return observed.spaces_like(str(path), samples, largest)
 
 
-class CsvSource:
+class CsvSource(Source):
     """The steps of a CSV file, for a run with this `header`."""
 
     def __init__(self, path: Path, header: Header) -> None:
         require_vectors(header)
         self.name = str(path)
-        self.gaps = 0
-        self.left_out = 0
         self._header = header
         self._steps = _Steps(path, header)
-
-    def close(self) -> None:
-        """The file is open only while its rows are read."""
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         """A line continues the one before when it starts from that line's next observation."""

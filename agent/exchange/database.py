@@ -14,7 +14,7 @@ import numpy as np
 from agent.core import sqlite_file
 from agent.core.errors import UserError
 from agent.exchange import schema
-from agent.exchange.experience import Experience, Header, check_size, fits_float32
+from agent.exchange.experience import Experience, Header, Source, check_size, fits_float32
 
 SUFFIXES = sqlite_file.SUFFIXES
 LARGEST_FILE = 100 * 10**9
@@ -119,14 +119,12 @@ class Database:
         self._connection.close()
 
 
-class DatabaseSource(Database):
+class DatabaseSource(Database, Source):
     """The rows of an exported database, for a run whose header is `wanted`."""
 
     def __init__(self, path: Path, wanted: Header) -> None:
         super().__init__(path)
         self.name = str(path)
-        self.gaps = 0
-        self.left_out = 0
         try:
             wanted.require_same(self.header, self.name)
         except UserError:

@@ -1,10 +1,10 @@
 """What crosses the border: a run's two pools going out, and a stream of rows coming in."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -125,29 +125,30 @@ def check_size(path: Path, limit: int) -> None:
         raise UserError(f"{path} is {format_bytes(size)}; the limit is {format_bytes(limit)}.")
 
 
-class Source(Protocol):
+class Source(ABC):
     """Anything that `memory.load` or `demonstrations` can read rows from."""
 
     name: str
-    gaps: int  # counted while rows are read
-    left_out: int  # older rows that the last call of `rows` passed over
+    gaps = 0  # counted while rows are read
+    left_out = 0  # older rows that the last call of `rows` passed over
 
+    @abstractmethod
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         """Chunks of `Header.record`, with `first` set wherever play is broken.
 
         They hold at least the newest `wanted` rows. Any surplus is dropped from the front.
         """
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Most sources hold nothing open between two calls of `rows`."""
 
 
-class MemorySource:
+class MemorySource(Source):
     """The rows of another run's memories."""
 
     def __init__(self, name: str, experience: Experience) -> None:
         self.name = name
         self._experience = experience
-        self.gaps = self.left_out = 0
 
     def rows(self, validation: bool, wanted: int) -> Iterator[np.ndarray]:
         memory, header = self._experience.pool(validation), self._experience.header
@@ -162,6 +163,3 @@ class MemorySource:
                 _, game, chunk["score"], chunk["lives"] = column.notes.T
                 chunk["first"][0] |= piece.start == time_steps.start
                 yield chunk[game != PADDING]
-
-    def close(self) -> None:
-        """The memory is already in RAM."""

@@ -5,6 +5,7 @@ RAM stays flat. The spool is then cut into one column per emulator, between game
 """
 
 import logging
+import math
 import tempfile
 from collections.abc import Callable, Iterable
 from typing import IO
@@ -77,7 +78,7 @@ def _room(memory: Replay) -> int:
 def _columns(spool: _Spool, memory: Replay) -> list[range]:
     columns, start = [], max(spool.length - _room(memory), 0)
     for left in range(memory.envs, 0, -1):
-        share, end = -(-(spool.length - start) // left), start + memory.rows
+        share, end = math.ceil((spool.length - start) / left), start + memory.rows
         stop = spool.next_game(range(start + share, end + 1))
         columns.append(range(start, end if stop is None else stop))
         start = end - 1 if stop is None else stop
@@ -93,9 +94,8 @@ def _fill(spool: _Spool, memory: Replay) -> None:
         block["first"] = True  # short columns are padded in front, which is evicted first
         for env, column in enumerate(columns):
             padding = height - len(column)
-            if part := column[
-                max(time_steps.start - padding, 0) : max(time_steps.stop - padding, 0)
-            ]:
+            first, last = max(time_steps.start - padding, 0), max(time_steps.stop - padding, 0)
+            if part := column[first:last]:
                 block[-len(part) :, env] = spool.read(part)
                 block["first"][-len(part), env] |= part.start == column.start
         block["terminal"] &= ~block["first"]  # what led to a first row is not in this memory

@@ -17,13 +17,13 @@ from agent.envs import actions, catalog, masks, names
 from agent.envs.atari import ROMS
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange import observed
-from agent.exchange.experience import Header
+from agent.exchange.experience import Header, Source
 
 PREFIX = "minari:"
 OURS = "agent"  # our key in a dataset's metadata
 VERSION = 2  # version 1 stored each action as its place among the agent's choices
 _LEAST_JPEG_SIDE = 32
-_ONLOOKERS = ("RecordEpisodeStatistics", "DataCollector", "RecordVideo", "Monitor")
+_RECORDING_WRAPPERS = ("RecordEpisodeStatistics", "DataCollector", "RecordVideo", "Monitor")
 _PLAIN_ACTIONS = (
     gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete | gymnasium.spaces.MultiBinary
 )
@@ -56,8 +56,6 @@ class Dataset:
 
     def __init__(self, text: str) -> None:
         self.name = text
-        self.gaps = 0
-        self.left_out = 0
         try:
             stored = json.loads((folder_of(text) / "data/metadata.json").read_bytes())
             if not (stored.get("observation_space") and stored.get("action_space")):
@@ -103,11 +101,8 @@ class Dataset:
         info = _entry(episode.infos or {}, 0)
         return observed.Spaces(dataset.observation_space, dataset.action_space, samples, info)
 
-    def close(self) -> None:
-        """Minari opens its file for each episode."""
 
-
-class DatasetSource(Dataset):
+class DatasetSource(Dataset, Source):
     """The rows of a dataset, for a run whose header is `wanted`."""
 
     def __init__(self, text: str, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
@@ -204,7 +199,7 @@ class DatasetSource(Dataset):
             yield seen
 
 
-def _is_stored_as_jpeg(space: Any) -> bool:
+def _is_stored_as_jpeg(space: gymnasium.Space[Any]) -> bool:
     if not (isinstance(space, gymnasium.spaces.Box) and space.dtype == np.uint8):
         return False
     is_picture = len(space.shape) in (2, 3) and min(space.shape[:2]) >= _LEAST_JPEG_SIDE
@@ -214,7 +209,7 @@ def _is_stored_as_jpeg(space: Any) -> bool:
 
 def _wrapper_differences(recorded: Any, ours: EnvSpec) -> list[tuple[str, Any, Any]]:
     """Their names, and then each keyword that both Gymnasium recorded and we know."""
-    theirs = [each for each in recorded if each.name not in _ONLOOKERS]
+    theirs = [each for each in recorded if each.name not in _RECORDING_WRAPPERS]
     wanted = [text.partition("(")[0].rpartition(":")[2] for text in ours.wrappers]
     differences = [("list of wrappers", [each.name for each in theirs], wanted)]
     for wrapper, text in zip(theirs, ours.wrappers, strict=False):

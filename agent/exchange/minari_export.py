@@ -61,7 +61,7 @@ def export(experience: Experience, info: EnvInfo, spec: EnvSpec, text: str, over
 
 def _gymnasium_spec(info: EnvInfo, spec: EnvSpec) -> registration.EnvSpec | None:
     """How Gymnasium alone makes the environment. None if its code has no name to import."""
-    if any("<" in text.partition("(")[0] for text in (spec.name, *spec.wrappers)):
+    if any(plugins.is_anonymous(text.partition("(")[0]) for text in (spec.name, *spec.wrappers)):
         return None
     shared = privacy.shareable({f"env_kwargs.{key}": value for key, value in spec.kwargs.items()})
     keywords = plugins.keywords({key.partition(".")[2]: value for key, value in shared.items()})

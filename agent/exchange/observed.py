@@ -54,8 +54,8 @@ class Seen(NamedTuple):
     terminal: bool = False
     score: float = 0
     lives: float = 0
-    mask: Any = None
-    earlier: Any = None  # on Atari, the step's last screen but one
+    mask: np.ndarray | None = None
+    earlier: np.ndarray | None = None  # on Atari, the step's last screen but one
 
 
 def rows(

@@ -10,7 +10,7 @@ from agent.core.errors import UserError
 from agent.envs import masks
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange import observed
-from agent.exchange.experience import Header
+from agent.exchange.experience import Header, Source
 from agent.memory import Replay, packing, tables
 
 _CHUNK = 256
@@ -64,13 +64,11 @@ def spaces(path: Path) -> observed.Spaces:
     return observed.spaces_like(str(path), samples, largest)
 
 
-class OwnMemorySource:
+class OwnMemorySource(Source):
     """It says nothing of its game, so only its shapes and its actions can be checked."""
 
     def __init__(self, path: Path, wanted: Header, info: EnvInfo, spec: EnvSpec) -> None:
         self.name = str(path)
-        self.gaps = 0
-        self.left_out = 0
         self._path = path
         self._wanted = wanted
         self._spec = spec
@@ -119,6 +117,3 @@ class OwnMemorySource:
         layout = self._info.layout
         found = masks.read(layout.mask_source, observation, None) if layout.mask else None
         return masks.allowed(self._info.choices, found)
-
-    def close(self) -> None:
-        """Its file is open only while the rows are read."""

@@ -16,7 +16,7 @@ from agent.envs.emulator import TimeStep
 from agent.envs.layout import Layout
 from agent.envs.spec import EnvSpec
 from agent.exchange import database, observed, schema
-from agent.exchange.experience import Header
+from agent.exchange.experience import Header, Source
 
 VERSION_KEY, VERSION = "recording_version", 1
 FRAME_SIDE = 84  # of the pictures in `states`, which are for people to look at
@@ -91,14 +91,12 @@ class Recording:
         self._file.close()
 
 
-class RecordingSource(database.Database):
+class RecordingSource(database.Database, Source):
     """The rows of a recording, made into frames as the run's own would be."""
 
     def __init__(self, path: Path, wanted: Header, spec: EnvSpec) -> None:
         super().__init__(path)
         self.name = str(path)
-        self.gaps = 0
-        self.left_out = 0
         self._wanted = wanted
         self._spec = spec
         try:

@@ -36,7 +36,8 @@ class Controls:
         """None if no key says anything, and the environment has no way to do nothing."""
         if self._is_joystick:
             wanted = {name for name, (key, _) in self._keys.items() if key in held}
-            scores = [len(parts & wanted) - 9 * len(parts - wanted) for parts in self._parts]
+            # The action that adds the fewest buttons, and then has the most of those held.
+            scores = [(-len(parts - wanted), len(parts & wanted)) for parts in self._parts]
             return scores.index(max(scores))
         keys = {pygame.K_0 + action: action for action in range(min(len(self._actions), 10))}
         keys |= {pygame.K_LEFT: 0, pygame.K_RIGHT: len(self._actions) - 1}

@@ -37,7 +37,10 @@ def write(
     right: bool = False,
 ) -> None:
     image, box = _rendered(text, size, colour)
-    area.blit(image, (baseline[0] + box.x - (box.right + 1) * right, baseline[1] - box.y))
+    x, y = baseline
+    if right:
+        x -= box.right + 1
+    area.blit(image, (x + box.x, y - box.y))
 
 
 def short(value: float) -> str:

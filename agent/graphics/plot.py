@@ -1,5 +1,6 @@
 """`inspect plot=`: one page about a run and its memory."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from agent.memory.samplers import Uniform
 
 _SURPRISES = 8
 Lines = list[dict[str, Any]]
+_MOST_NAMED_ACTIONS = 18  # as many as Atari has
+_SCATTERING_PRIME = 997  # ids that leave the same remainder lie all over the memory
 
 
 def draw(path: Path, title: str, lines: Lines, memory: Replay | None, info: EnvInfo) -> None:
@@ -92,7 +95,7 @@ def _memory(band: SubFigure, strip: SubFigure, memory: Replay, info: EnvInfo) ->
 
     taken = np.concatenate([column.action[~column.first] for column in columns])
     by_action.barh(range(len(actions)), np.bincount(taken, minlength=len(actions)))
-    named = range(0, len(actions), -(-len(actions) // 18))
+    named = range(0, len(actions), math.ceil(len(actions) / _MOST_NAMED_ACTIONS))
     by_action.set_yticks(named, [actions[action] for action in named], fontsize=10)
     by_action.invert_yaxis()
     by_action.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -105,7 +108,7 @@ def _surprises(
 ) -> None:
     if isinstance(memory.sampler, Uniform):
         title = "Transitions from across the memory (uniform sampling keeps no errors)"
-        score = ids % 997
+        score = ids % _SCATTERING_PRIME
     else:
         # Transitions that were never drawn share their starting priority. They surprised no one.
         _, which, sharing = np.unique(priorities, return_inverse=True, return_counts=True)

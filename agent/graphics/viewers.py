@@ -34,7 +34,7 @@ def gather(
     watch: bool,
     video: Path | None = None,
     seconds: float | None = None,
-    stop: Callable[[], bool] = bool,
+    stop: Callable[[], bool] = lambda: False,
 ) -> Iterator[tuple[Callable[[FrameInfo], bool], "Picture"]]:
     """Yield a viewer, which returns False once the user has closed the window, and its picture."""
     from agent.graphics.picture import Picture

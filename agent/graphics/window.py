@@ -35,9 +35,7 @@ class Window:
         for screen in frame.renders:
             self._read_keys()
             self._display.wait(1 / (self._picture.show.screens_per_second * _SPEEDS[self._speed]))
-            # Beside a training run, fewer frames leave it more of the processor.
-            gap = 4 if self._picture.training else _SPEEDS[self._speed] > 1
-            if time.monotonic() - self._drawn_at >= gap * _REFRESH_SECONDS:
+            if time.monotonic() - self._drawn_at >= self._seconds_between_drawings():
                 self._draw(screen)
         while self._paused and not (self._stepping or self._closed or self._stop()):
             self._draw(frame.renders[-1])
@@ -47,6 +45,11 @@ class Window:
 
     def close(self) -> None:
         self._display.close()
+
+    def _seconds_between_drawings(self) -> float:
+        if self._picture.training:  # fewer pictures leave the run more of the processor
+            return 4 * _REFRESH_SECONDS
+        return _REFRESH_SECONDS if _SPEEDS[self._speed] > 1 else 0
 
     def _read_keys(self) -> None:
         for event in pygame.event.get():

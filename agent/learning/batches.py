@@ -12,8 +12,10 @@ from agent.exchange.experience import CARRY
 from agent.learning import losses
 from agent.learning.objectives import LossOutput, Transitions
 from agent.memory import Batch, Replay
+from agent.memory.batch import Sequences
 from agent.networks.q_network import Prediction, QNetwork
 
+_LEAST_LEARNED = 1e-3  # as a share of a batch's steps, which may have none with a loss
 _LARGEST_ERRORS_SHARE = 0.9  # of a run's priority. Its mean error has the rest
 
 
@@ -105,30 +107,40 @@ def with_demonstrations(
     return Draw(Batch(*map(np.concatenate, zip(*parts, strict=True))), count, strength)
 
 
+def _n_step_returns(
+    found: Sequences, length: int, horizon: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By run and step: the summed reward, the discount that is left, and where it ends."""
+    reward = np.zeros((len(found.reward), length), np.float32)
+    discount, later = np.ones_like(reward), np.arange(length)
+    for ahead in (slice(at, at + length) for at in range(horizon)):
+        reward += discount * found.reward[:, ahead]
+        discount = discount * np.where(found.valid[:, ahead], found.discount[:, ahead], 1)
+        later = later + found.valid[:, ahead]
+    return reward, discount, later
+
+
 def runs(memory: Replay, count: int, length: int, beta: float, stalling: Stalling) -> Draw:
     """About `count` transitions, in runs from their stored state (Kapturowski et al. 2019)."""
     horizon = memory.horizon
     starts = memory.sample(max(count // length, 1), beta)
     found = memory.sequences(starts.id, length + horizon)
-    reward = np.zeros((len(starts.id), length), np.float32)
-    discount = np.ones_like(reward)
-    steps = later = np.arange(length)
-    for ahead in (slice(at, at + length) for at in range(horizon)):
-        reward += discount * found.reward[:, ahead]
-        discount = discount * np.where(found.valid[:, ahead], found.discount[:, ahead], 1)
-        later = later + found.valid[:, ahead]
+    steps = np.arange(length)
+    reward, discount, later = _n_step_returns(found, length, horizon)
     if stalling.cost:
         paid = found.reward[:, :length] != 0
         is_idle = _has_paid_nothing(memory, starts.id, stalling)[:, None] & (reward <= 0)
-        is_idle &= found.valid[:, :length] & (paid.cumsum(1) == paid)  # nothing before that step
+        earlier_rewards = paid.cumsum(1) - paid
+        is_idle &= found.valid[:, :length] & (earlier_rewards == 0)
         ids = starts.id[:, None] + steps * memory.envs
         costs = _stalling_costs(memory, ids, found.obs[:, :length, -1], is_idle, stalling)
         reward -= costs * (1 - discount)
 
     # A stored state is stale, so a run's first quarter only refreshes it. Zero never is.
     carry, valid = starts.extras[CARRY].astype(np.float32), found.valid[:, :length]  # type: ignore[attr-defined]
-    learned = valid & (steps >= np.where(carry.any(1, keepdims=True), length // 4, 0))
-    weight = np.where(learned, starts.weight[:, None], 0) / max(learned.mean(), 1e-3)
+    burn_in = np.where(carry.any(1, keepdims=True), length // 4, 0)
+    learned = valid & (steps >= burn_in)
+    weight = np.where(learned, starts.weight[:, None], 0) / max(learned.mean(), _LEAST_LEARNED)
     offsets = np.arange(len(carry))[:, None] * (length + horizon)
     now, later = ((offsets + np.where(valid, each, 0)).ravel() for each in (steps, later))
     stacks = found.obs.reshape(-1, *found.obs.shape[2:])

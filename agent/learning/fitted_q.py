@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
     agent: float
     data: float
     episodes: int
-    scraps: float  # the share of episodes that break off after a single step
+    single_steps: float  # the share of episodes that break off after a single step
     unsupported: float  # the share of states in which the agent's action is rare in the data
 
 
@@ -81,7 +81,7 @@ def estimate(network: QNetwork, held_out: Replay, gamma: float) -> Estimate:
         agent=float(_start_values(episodes, gamma).mean()),
         data=float(np.mean(earned)),
         episodes=len(episodes),
-        scraps=float(np.mean([len(e.action) == 1 and e.discount[0] > 0 for e in episodes])),
+        single_steps=float(np.mean([len(e.action) == 1 and e.discount[0] > 0 for e in episodes])),
         unsupported=_unsupported(episodes),
     )
 

@@ -1,10 +1,11 @@
 """The one learner. A recipe chooses its parts, and a user may subclass it."""
 
 import copy
+import functools
 import logging
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from agent import config
 from agent.core import persistence, plugins, randomness
 from agent.core.errors import DivergedError
+from agent.core.randomness import Stream
 from agent.core.state import State
 from agent.core.tasks import Task
 from agent.learning import batches, devices, losses, optimizers, policy, sharded
@@ -27,7 +29,6 @@ _OBSERVE_EVERY = 16  # updates between two looks at the inputs' statistics
 _DIVERGED = "Learning diverged: {} NaN or infinite. Try a lower lr, or optimizer.clip=10."
 
 
-_SHIFT_STREAM = 7
 # The attributes that are not saved as they are, or that are made anew from the others.
 _DERIVED = {"settings", "device", "lr", "lr_schedule", "_demonstrations", "_draw", "_waiting"}
 _DERIVED |= {"_cuda", "_sharded", "_trained", "_averaged"}
@@ -35,6 +36,17 @@ _DERIVED |= {"_cuda", "_sharded", "_trained", "_averaged"}
 
 def _unscheduled(lr: float) -> float:
     return lr
+
+
+class _Tensors(NamedTuple):
+    """A network's tensors, listed once, since walking its modules would slow a small update."""
+
+    weights: list[Tensor]
+    buffers: list[Tensor]
+
+    @classmethod
+    def of(cls, network: QNetwork) -> "_Tensors":
+        return cls(list(network.parameters()), list(network.buffers()))
 
 
 class UpdateResult(NamedTuple):
@@ -73,18 +85,14 @@ class Learner:
         self._demonstrations: Replay | None = None
         self._draw: batches.Draw | None = None  # while `step` is given its batch
         self._waiting: sharded.Started | None = None
-        self._shift_random = np.random.default_rng([settings.seed, _SHIFT_STREAM])
+        self._shift_random = np.random.default_rng([settings.seed, Stream.SHIFTS])
         self._cuda = self._cuda_update() if device.type == "cuda" else None
 
     def reset_optimizer(self) -> None:
         """Start the optimiser afresh, on the weights that the online network has now."""
         self._trained: list[Tensor] = [w for w in self.online.parameters() if w.requires_grad]
         self.optimizer = optimizers.make_optimizer(self._trained, self.settings.optimizer, self.lr)
-        self._averaged: list[list[Any]] = [
-            [*parts(network)]
-            for parts in (QNetwork.parameters, QNetwork.buffers)
-            for network in (self.ema, self.online)
-        ]
+        self._averaged = _Tensors.of(self.ema), _Tensors.of(self.online)
         self._sharded = self._sharded_update()
 
     def _sharded_update(self) -> sharded.ShardedUpdate | None:
@@ -138,15 +146,22 @@ class Learner:
         """Draw a batch, update on it, and give the memory its new priorities. Returns metrics."""
         wanted, unit = self.settings.stalling, float(self.online.reward_scale)
         stalling = batches.Stalling(wanted.cost * unit, wanted.after)
-        if not (fast := self._sharded):
-            self._draw = draw = self._sample(memory, beta, stalling)
-            priorities, metrics = self.update(draw.batch)
-            self._draw = None
-            batches.update_priorities(draw, priorities, memory, self._demonstrations)
-            return metrics
-        sampling = (memory, beta, stalling, self._shift_random)
-        started = self._waiting or self._start(fast, fast.draw(*sampling))
-        following = Task(fast.draw, *sampling)
+        if self._sharded:
+            return self._learn_sharded(self._sharded, memory, beta, stalling)
+        # `loss` keeps its one argument for users' learners, so the rest of the draw waits here.
+        self._draw = draw = self._sample(memory, beta, stalling)
+        priorities, metrics = self.update(draw.batch)
+        self._draw = None
+        batches.update_priorities(draw, priorities, memory, self._demonstrations)
+        return metrics
+
+    def _learn_sharded(
+        self, fast: sharded.ShardedUpdate, memory: Replay, beta: float, stalling: batches.Stalling
+    ) -> dict[str, float]:
+        """Commit the batch that the last call started, and start the next one."""
+        draw = functools.partial(fast.draw, memory, beta, stalling, self._shift_random)
+        started = self._waiting or self._start(fast, draw())
+        following = Task(draw)
         priorities, metrics = self._commit(fast, started.drawn.batch, fast.finish(started))
         drawn = following.result()
         memory.update_priorities(started.drawn.batch.id, priorities)
@@ -205,8 +220,6 @@ class Learner:
                 group["lr"].fill_(lr)
             else:
                 group["lr"] = lr
-            if decay := self.settings.optimizer.weight_decay:  # a resume may have changed it
-                group["weight_decay"] = decay
 
     def _after_step(self, priorities: np.ndarray, metrics: dict[str, float]) -> UpdateResult:
         self.updates += 1
@@ -263,9 +276,9 @@ class Learner:
 
     @torch.no_grad()
     def _average(self) -> None:
-        mine, theirs, my_buffers, their_buffers = self._averaged
-        torch._foreach_lerp_(mine, theirs, self._average_share())
-        for buffer, latest in zip(my_buffers, their_buffers, strict=True):
+        average, online = self._averaged
+        torch._foreach_lerp_(average.weights, online.weights, self._average_share())
+        for buffer, latest in zip(average.buffers, online.buffers, strict=True):
             buffer.copy_(latest)
 
     @torch.no_grad()
@@ -293,13 +306,20 @@ class Learner:
             "attributes": saved,
             "waiting": self._waiting and [*self._waiting.drawn.batch, self._waiting.drawn.shifts],
             "lr": [self.settings.lr, float(self.lr)],
+            "weight_decay": self.settings.optimizer.weight_decay,
             "random": devices.get_random_state(self.device),
             "global_random": persistence.capture(randomness.get_global(), "random"),
         }
 
     def set_state(self, state: State) -> None:
+        fresh_groups = [dict(group) for group in self.optimizer.param_groups]
         for name, saved in state["attributes"].items():
             setattr(self, name, persistence.restore(getattr(self, name, None), saved, self.device))
+        if state.get("weight_decay") != self.settings.optimizer.weight_decay:
+            # An optimiser of torch's has just loaded the old value with its state.
+            for group, fresh in zip(self.optimizer.param_groups, fresh_groups, strict=True):
+                if "weight_decay" in fresh:
+                    group["weight_decay"] = fresh["weight_decay"]
         self._sharded = self._sharded_update()
         if self._sharded and state["waiting"]:
             *fields, shifts = state["waiting"]

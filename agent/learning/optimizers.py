@@ -222,9 +222,12 @@ BUILT_IN = {"adam": Adam, "rmsprop": RMSProp}
 
 def make_optimizer(parameters: list[Tensor], settings: config.Optimizer, lr: float) -> Optimizer:
     keywords: dict[str, Any] = {"lr": lr}
-    keywords |= {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
-    ours = settings.kind in BUILT_IN
-    keywords |= {"eps": settings.eps} if ours else plugins.keywords(settings.kwargs)
+    if settings.weight_decay:
+        keywords["weight_decay"] = settings.weight_decay
+    if settings.kind in BUILT_IN:
+        keywords["eps"] = settings.eps
+    else:
+        keywords |= plugins.keywords(settings.kwargs)
     with plugins.making("optimizer.kind", settings.kind):
         optimizer = plugins.find("optimizer.kind", settings.kind, BUILT_IN)(parameters, **keywords)
         if not all(hasattr(optimizer, name) for name in ("param_groups", "step", "state_dict")):

@@ -10,7 +10,9 @@ from agent.learning.actor import Policy, stateless
 from agent.networks.q_network import QNetwork
 
 _LONGEST_HOLD = 100_000
-_EXPONENTS = {False: 2.0, True: 1.0}  # of the lengths' power law, by whether it searches
+# Of the power law of the held actions' lengths. While it searches, long ones are more common.
+_USUAL_EXPONENT, _SEARCH_EXPONENT = 2.0, 1.0
+_BLURS_ACROSS = 28  # the blur's deviation is this part of a frame's width: 3 pixels of 84
 
 
 def q_values(network: QNetwork, stacks: np.ndarray) -> np.ndarray:
@@ -59,15 +61,19 @@ class Explorer:
         self.random = random
         self.held, self.left = np.zeros((2, envs), np.int64)
         self._lengths = np.arange(1, min(hold, _LONGEST_HOLD) + 1)
-        weights = {searching: self._lengths**-power for searching, power in _EXPONENTS.items()}
-        self._chances = {searching: each / each.sum() for searching, each in weights.items()}
+        self._usual_chances = self._power_law(_USUAL_EXPONENT)
+        self._search_chances = self._power_law(_SEARCH_EXPONENT)
         self.holds = hold > 1
+
+    def _power_law(self, exponent: float) -> np.ndarray:
+        weights = self._lengths**-exponent
+        return np.asarray(weights / weights.sum())
 
     def choose(self, q: np.ndarray, epsilon: float, searching: bool) -> np.ndarray:
         if not self.holds:
             return epsilon_greedy(q, epsilon, self.random)
         # Fewer and longer excursions, so that epsilon stays the share of random steps.
-        chances = self._chances[searching]
+        chances = self._search_chances if searching else self._usual_chances
         chance = epsilon / (float(chances @ self._lengths) * (1 - epsilon) + epsilon)
         self.left[np.isneginf(q[np.arange(len(q)), self.held])] = 0
         starts = (self.left == 0) & (self.random.random(len(q)) < chance)
@@ -87,7 +93,7 @@ def saliency(network: QNetwork, stack: np.ndarray) -> np.ndarray:
     pixels = torch.from_numpy(stack[None]).to(network.device).float().requires_grad_()
     q = network.q_values(pixels)
     (gradient,) = torch.autograd.grad(2 * q.max() - q.mean(), pixels)
-    sigma = stack.shape[-1] / 28
+    sigma = stack.shape[-1] / _BLURS_ACROSS
     frames = stack.astype(np.float32)
     detail = frames - np.stack([cv2.GaussianBlur(frame, (0, 0), sigma) for frame in frames])
     heat = cv2.GaussianBlur(np.abs(gradient[0].cpu().numpy() * detail).sum(0), (0, 0), sigma / 2)

@@ -87,7 +87,8 @@ class ShardedUpdate:
 
     def shifted(self, batch: Batch, random: np.random.Generator) -> Shifted:
         most, shape = self._settings.loss.shift, (2, len(batch.id))
-        if most and self._steered[1]:
+        _, is_steered_sideways = self._steered
+        if most and is_steered_sideways:
             return Shifted(batch, random.integers(-most, most + 1, shape))
         return Shifted(batch, np.zeros(shape, np.int64))
 
@@ -122,8 +123,12 @@ class ShardedUpdate:
     def finish(self, started: Started) -> Fit:
         """The whole batch's fit. This thread takes what is left of it."""
         _, *fits = tasks.finish([started.next_values, *started.shards])
-        q, target, loss = np.concatenate([fit[:3] for fit in fits], axis=1)
-        return Fit(q, target, loss, [each for fit in fits for each in fit.gradients])
+        return Fit(
+            q=np.concatenate([fit.q for fit in fits]),
+            target=np.concatenate([fit.target for fit in fits]),
+            loss=np.concatenate([fit.loss for fit in fits]),
+            gradients=[each for fit in fits for each in fit.gradients],
+        )
 
     def commit(self, fit: Fit, optimizer: Adam, share: float) -> None:
         """The average goes `share` of the way to the new weights."""
@@ -169,10 +174,9 @@ def if_it_fits(
     chains = [found for network in networks if (found := network.as_chain())]
     if len(chains) < len(networks):
         return None
-    weights = [each for found in chains for each in found.weights]
-    places = [
-        [each.data_ptr() for each in group] for group in (chains[0].weights, optimizer.parameters)
-    ]
-    if places[0] != places[1] or not all(each.is_contiguous() for each in weights):
+    if not all(each.is_contiguous() for found in chains for each in found.weights):
+        return None
+    learned = [each.data_ptr() for each in chains[0].weights]
+    if learned != [each.data_ptr() for each in optimizer.parameters]:  # as with a frozen layer
         return None
     return ShardedUpdate(networks, chains, settings)

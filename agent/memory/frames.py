@@ -1,5 +1,6 @@
 """Where frames live: raw, or losslessly compressed. Slot -1 is a frame of zeros in both."""
 
+import math
 import sys
 from collections.abc import Callable
 from itertools import compress
@@ -85,7 +86,7 @@ class CompressedFrames:
     def __init__(self, rows: int, envs: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._rows = rows
         self._envs = envs
-        self._sealed = [b""] * (-(-rows // BLOCK) * envs)
+        self._sealed = [b""] * (math.ceil(rows / BLOCK) * envs)
         # Pages of one block each: zeros, each emulator's open block, then room to decode into.
         self._pages = np.zeros((1 + envs, BLOCK, *shape), dtype)
         self._reference: np.ndarray | None = None

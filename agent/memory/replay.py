@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -89,7 +90,7 @@ class Replay:
         self.frames = frames
         self.sampler = sampler
         self._random = np.random.default_rng(checks.count("seed", seed, 0))
-        self.rows = max(-(-self.capacity // self.envs), self.stack + self.n_step)
+        self.rows = max(math.ceil(self.capacity / self.envs), self.stack + self.n_step)
         self._ring = rows.Ring(
             self.rows, self.envs, checks.count("notes", notes, 0), self.fields.step_bytes
         )

@@ -72,8 +72,8 @@ class QNetwork(nn.Module):
         after_relu = self.embed is None and all(each.ends_in_relu for each in motions)
         norm, relu = (head.LayerNorm, head.ReLU) if sparse else (nn.LayerNorm, nn.ReLU)
         # The dueling streams' first layers read the same features, so they are one matrix.
-        self._split = parts.dueling and parts.streams == "separate"
-        width, outputs = parts.hidden * (2 if self._split else 1), objective.outputs
+        self._split = parts.has_separate_streams
+        width, outputs = parts.width, objective.outputs
         _check_room(width * (features + (parts.layers - 1) * width + actions * outputs))
         self.hidden = nn.Sequential()
         for depth, inputs in enumerate([features] + [width] * (parts.layers - 1)):
@@ -183,7 +183,9 @@ class QNetwork(nn.Module):
 
 
 def _check_room(weights: int) -> None:
-    if (need := weights * _BYTES_PER_WEIGHT) > 2**28 and need > (room := machine.usable_ram()):
+    if (need := weights * _BYTES_PER_WEIGHT) > machine.ALWAYS_FREE and need > (
+        room := machine.usable_ram()
+    ):
         raise UserError(
             f"This network needs about {machine.format_bytes(need)} of RAM, and "
             f"{machine.format_bytes(room)} is free. Lower network.hidden, network.layers or the "

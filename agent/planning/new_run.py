@@ -112,7 +112,7 @@ def _implied(chosen: Layers, from_weights: bool) -> Values:
 
 
 def _suits_view(info: EnvInfo, origins: dict[str, sources.Origin]) -> bool:
-    if info.kind in ("atari", "console"):
+    if info.is_emulated:
         return info.takes_view
     if not all(origin.has_exact_colours for origin in origins.values()):
         return False
@@ -122,7 +122,7 @@ def _suits_view(info: EnvInfo, origins: dict[str, sources.Origin]) -> bool:
 
 def _for_environment(info: EnvInfo, recipe: str, asked: config.Train, chosen: Layers) -> Values:
     values: Values = {}
-    if info.kind not in ("atari", "console"):
+    if not info.is_emulated:
         values |= composition.OUTSIDE_ATARI
         skip = asked.game.skip if "game.skip" in chosen.chosen else 1
         is_plain = chosen.get("game.max_steps") and "${" not in str(chosen.get("game.max_steps"))

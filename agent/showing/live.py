@@ -7,13 +7,13 @@ import numpy as np
 
 from agent import config
 from agent.checkpoint import build
+from agent.core.randomness import Stream
 from agent.envs.emulator import TimeStep
 from agent.envs.spec import EnvInfo
 from agent.envs.vector import VectorEnv
 from agent.exchange.recording import Recording
 from agent.graphics.frame_info import FrameInfo
 from agent.learning.actor import Actor, Policy
-from agent.training.stored_agent import EVAL_STREAM
 
 
 class LiveGame:
@@ -31,7 +31,9 @@ class LiveGame:
         spec = replace(build.env_spec(settings, info), gives_raw=bool(recording))
         self._recording = recording
         self._recorded = False
-        self._envs = stack.enter_context(VectorEnv(spec, 1, [seed, EVAL_STREAM], 0, render=True))
+        self._envs = stack.enter_context(
+            VectorEnv(spec, 1, [seed, Stream.EVALUATION], 0, render=True)
+        )
         self._actor = policy and Actor(policy, build.stacker(settings, info, envs=1))
         self.over = False
 

@@ -62,7 +62,7 @@ class Sitting:
             elif (action := self._choose()) is None:
                 self._present(self._frame._replace(renders=self._frame.renders[-1:]), fresh=False)
             else:
-                player = _PLAYERS[self._by_agent]
+                player = "agent" if self._by_agent else "you"
                 before = self._frame.score
                 points = self.games[-1].points
                 self._frame = self._live.step(action, by_person=not self._by_agent)
@@ -80,8 +80,8 @@ class Sitting:
         return self._controls.action(keys)
 
     def _next_game(self) -> None:
-        until = time.monotonic() + _SECONDS_OF_GAME_OVER * self._live.over
-        while time.monotonic() < until and not self._quit:
+        until = time.monotonic() + _SECONDS_OF_GAME_OVER
+        while self._live.over and time.monotonic() < until and not self._quit:
             self._present(self._frame._replace(renders=self._frame.renders[-1:]), fresh=False)
         self._restart = False
         self._frame = self._live.step(RESTART)
@@ -130,6 +130,9 @@ class Sitting:
             elif key is not None:
                 self._held.add(key)
                 self._tapped.add(key)
-                self._by_agent ^= has_agent and key == pygame.K_TAB
-                self._paused ^= key == pygame.K_p
-                self._restart |= key == pygame.K_r
+                if key == pygame.K_TAB and has_agent:
+                    self._by_agent = not self._by_agent
+                elif key == pygame.K_p:
+                    self._paused = not self._paused
+                elif key == pygame.K_r:
+                    self._restart = True

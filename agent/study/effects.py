@@ -82,11 +82,8 @@ def _on_a_log_scale(samples: Sequence[Sample]) -> tuple[list[Sample], np.ndarray
         points = np.array([each.score for each in own])
         if (points > 0).all():
             logs += np.log(points).tolist()
-        elif reference := scores.reference_scores(game):  # as in Pong: the lead over random play
-            random, human = reference
-            logs += np.log(
-                np.maximum((points - random) / (human - random), _LEAST_OF_HUMAN)
-            ).tolist()
+        elif leads := scores.human_normalized_runs({game: points.tolist()}).get(game):
+            logs += np.log(np.maximum(leads, _LEAST_OF_HUMAN)).tolist()  # as in Pong
         elif (points < 0).all():  # a cost, as in Acrobot: half of it counts as twice the score
             logs += (-np.log(-points)).tolist()
         else:

@@ -14,9 +14,10 @@ import uuid
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import psutil
+from omegaconf import DictConfig
 
 from agent import config
 from agent.checkpoint import folder, snapshots
@@ -73,7 +74,7 @@ def obey_sweep() -> None:
     threading.Thread(target=wait_for_file, daemon=True).start()
 
 
-def run_job(sweep: Sweep, task: Any) -> None:
+def run_job(sweep: Sweep, task: DictConfig) -> None:
     if os.getpid() != sweep.pid and not sweep.submitted:
         # A joblib worker that died of Ctrl-C between jobs would have the others killed unsaved.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -10,7 +10,7 @@ import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from hydra.core.global_hydra import GlobalHydra
@@ -39,6 +39,13 @@ class _SweepKeys(config.Command):
     screen: bool = fields.key(False, "run a balanced fraction of the two-valued keys' combinations")
 
 
+class Launcher(NamedTuple):
+    """The launcher of Hydra's that the user chose."""
+
+    kind: str  # the name of its class
+    n_jobs: int  # side by side. As in joblib, -1 is one for each core
+
+
 @dataclass
 class Study:
     """A sweep whose jobs have all been checked."""
@@ -46,6 +53,7 @@ class Study:
     root: Path
     jobs: list[Job]
     hydra_argv: list[str]
+    launcher: Launcher
     as_json: bool
 
 
@@ -65,8 +73,8 @@ def plan_study(argv: list[str]) -> Study:
         raise UserError("A sweep takes no resume=. Give the same sweep again, and it goes on.")
     if folder.holds_run(root):
         raise UserError(f"{root} holds a single run. Choose another run= folder for the sweep.")
-    _launcher(hydra_argv)
-    return Study(root, _check_jobs(_expand(axes, screen), root), hydra_argv, as_json)
+    launcher = _launcher(hydra_argv)
+    return Study(root, _check_jobs(_expand(axes, screen), root), hydra_argv, launcher, as_json)
 
 
 def run_study(study: Study, signals: StopSignals) -> None:
@@ -74,7 +82,7 @@ def run_study(study: Study, signals: StopSignals) -> None:
     finished = len(study.jobs) - len(pending)
     log.info("%d jobs in %s, of which %d are finished.", len(study.jobs), study.root, finished)
     if pending:
-        _launch(pending, study.root, study.hydra_argv, _launcher(study.hydra_argv), signals)
+        _launch(pending, study.root, study.hydra_argv, study.launcher, signals)
 
 
 def _choices(key: str, text: str) -> list[str]:
@@ -146,7 +154,7 @@ def _is_done(home: Path, settings: config.Train) -> bool:
     return bool(settings.minutes and end.get("seconds", 0) >= 60 * settings.minutes)
 
 
-def _launcher(hydra_argv: list[str]) -> dict[str, Any]:
+def _launcher(hydra_argv: list[str]) -> Launcher:
     from hydra import compose as hydra_compose
 
     try:
@@ -158,20 +166,22 @@ def _launcher(hydra_argv: list[str]) -> dict[str, Any]:
             reason += ' Slurm needs the extra: pip install ".[slurm]".'
         raise UserError(reason) from None
     launcher = composed.hydra.launcher
-    return {"kind": launcher._target_.rpartition(".")[2], "n_jobs": launcher.get("n_jobs", 1)}
+    return Launcher(launcher._target_.rpartition(".")[2], launcher.get("n_jobs", 1))
 
 
 def _launch(
-    jobs: list[Job], root: Path, argv: list[str], launcher: dict[str, Any], signals: StopSignals
+    jobs: list[Job], root: Path, argv: list[str], launcher: Launcher, signals: StopSignals
 ) -> None:
-    on_cluster = launcher["kind"] == "SlurmLauncher"
-    submitted = on_cluster or launcher["kind"] == "LocalLauncher"
+    on_cluster = launcher.kind == "SlurmLauncher"
+    submitted = on_cluster or launcher.kind == "LocalLauncher"
     cores = machine.usable_cores()
-    wanted = launcher["n_jobs"] if launcher["n_jobs"] > 0 else cores + 1 + launcher["n_jobs"]
+    wanted = launcher.n_jobs if launcher.n_jobs > 0 else cores + 1 + launcher.n_jobs
     side_by_side = len(jobs) if submitted else max(min(wanted, len(jobs)), 1)
     defaults = {"timeout_min": 240, "cpus_per_task": 2} if submitted else {}
-    defaults |= {"max_num_timeout": 1000} if on_cluster else {}
-    defaults |= {"n_jobs": side_by_side} if launcher["kind"] == "JoblibLauncher" else {}
+    if on_cluster:
+        defaults["max_num_timeout"] = 1000  # times that a job may requeue itself
+    if launcher.kind == "JoblibLauncher":
+        defaults["n_jobs"] = side_by_side
     _check_starts(jobs, run_here=not on_cluster)
     files.make_folder(root, "run")
     records = root.absolute() / ".hydra"

@@ -10,6 +10,7 @@ import numpy as np
 
 from agent.checkpoint import build, folder, metrics, snapshots
 from agent.core import machine
+from agent.core.randomness import Stream
 from agent.core.waiting import waiting
 from agent.envs import making, survey
 from agent.envs.vector import VectorEnv
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 Callbacks = Sequence[Callable[[metrics.Record], object]]
-_ENV_STREAM = 1
 
 
 def assemble(
@@ -69,7 +69,7 @@ def assemble(
         with waiting("Replaying the episodes that were under way"), ExitStack() as replaying:
             if envs:
                 replaying.enter_context(
-                    watchdog.watching(envs, settings.env, lambda: bool(signals.received))
+                    watchdog.watching(envs, settings.env, signals.stop_requested)
                 )
             lost = trainer.set_state(state["trainer"])
         if lost:
@@ -121,7 +121,7 @@ def _survey(plan: Plan) -> np.ndarray:
         return np.zeros(0, int)
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
     script = survey.actions(settings.seed, len(info.actions), steps)
-    spec, seed = build.env_spec(settings, info), [settings.seed, _ENV_STREAM, 0]
+    spec, seed = build.env_spec(settings, info), [settings.seed, Stream.ENVIRONMENTS, 0]
     with waiting("Finding what the actions move"):
         view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
     plan.take_view(view)
@@ -135,7 +135,7 @@ def _has_lost_player(plan: Plan) -> bool:
     if not (plan.init and view and view.locator) or has_stored_frames:
         return False
     script = survey.actions(settings.seed, len(plan.info.actions), survey.CHECKED_STEPS)
-    spec, seed = build.env_spec(settings, plan.info), [settings.seed, _ENV_STREAM, 0]
+    spec, seed = build.env_spec(settings, plan.info), [settings.seed, Stream.ENVIRONMENTS, 0]
     with waiting("Looking for the player"):
         if survey.finds_player(view, spec, seed, script):
             return False
@@ -150,10 +150,19 @@ def _start_envs(plan: Plan, stack: ExitStack, cores: int, busy: int) -> VectorEn
         return None
     spec = build.env_spec(settings, plan.info, frozen=False)
     cheap_steps = not (plan.info.has_screens or making.is_foreign(spec))
-    workers = 0 if cores == 1 else 1 if cheap_steps else max(cores - busy, 1)
+    if cores == 1:
+        workers = 0
+    elif cheap_steps:
+        workers = 1
+    else:
+        workers = max(cores - busy, 1)
     return stack.enter_context(
         VectorEnv(
-            spec, settings.envs, [settings.seed, _ENV_STREAM], workers, cluster=settings.cluster
+            spec,
+            settings.envs,
+            [settings.seed, Stream.ENVIRONMENTS],
+            workers,
+            cluster=settings.cluster,
         )
     )
 

@@ -17,6 +17,9 @@ TIPS = "docs/tips.md has more."
 _FAIR_TRIAL, _LONG_TRIAL = 0.1, 0.5  # shares of the recipe's steps. Before them it is early days
 _MOST_TRIAL_STEPS = 1_000_000
 _STALLED_STEPS = 1000
+_OVERESTIMATE = 3  # times the largest possible return, which a sound run's Q-values stay below
+_FAST_RATE = 5  # times the recipe's learning rate, past which it is the first suspect
+_LEAST_EPISODES = 3  # of random play, to have a mean and its spread
 
 
 class Diagnosis:
@@ -33,12 +36,12 @@ class Diagnosis:
     def diverged(self, mean_q: float, memory: Replay, step: int) -> str | None:
         horizon = 1 / max(1 - memory.gamma, 1 / max(step, 1))
         bounded = memory.clip_rewards and not memory.soft_clip
-        if abs(mean_q) > 3 * (self._largest_reward + 1) * horizon and not bounded:
+        if abs(mean_q) > self._most_value(horizon) and not bounded:
             rewards = (memory.column(env, memory.time_steps).reward for env in range(memory.envs))
             self._largest_reward = max(
                 self._largest_reward, *(np.abs(each).max(initial=0) for each in rewards)
             )
-        if not abs(mean_q) > 3 * (self._largest_reward + 1) * horizon:
+        if not abs(mean_q) > self._most_value(horizon):
             return None
         return (
             f"the Q-values diverge: their mean is {mean_q:.3g}, far more than the rewards can add "
@@ -46,7 +49,7 @@ class Diagnosis:
         )
 
     def unrewarded(self, rewarded: bool, step: int, ended: bool) -> str | None:
-        may_be_unpaid = ended and self._info.kind not in ("atari", "console")  # games all pay
+        may_be_unpaid = ended and not self._info.is_emulated  # games all pay
         due = self._settings.warmup + 1 if may_be_unpaid else 2 * _FAIR_TRIAL * self._usual_steps
         if rewarded or step < due:
             return None
@@ -71,7 +74,7 @@ class Diagnosis:
         published = scores.reference_scores(self._info.name)
         if (
             not last
-            or not (published or len(warm_up) > 2)
+            or not (published or len(warm_up) >= _LEAST_EPISODES)
             or step < _FAIR_TRIAL * self._usual_steps
         ):
             return None
@@ -88,7 +91,10 @@ class Diagnosis:
         words = "below" if lead < 0 else "no better than"
         return f"the score of {fmean(last):,.1f} is {words} random play's {chance:,.1f}. {cause}"
 
+    def _most_value(self, horizon: float) -> float:
+        return _OVERESTIMATE * (self._largest_reward + 1) * horizon
+
     def _fast_rate(self) -> str:
-        if (lr := self._settings.lr) <= 5 * self._usual_lr:
+        if (lr := self._settings.lr) <= _FAST_RATE * self._usual_lr:
             return ""
         return f"The likely cause is the high learning rate, lr={lr:g}. Try lr={self._usual_lr:g}."

@@ -41,9 +41,10 @@ class Episode:
     unrewarded: int = 0  # steps since the last reward
     standstill: Standstill = field(default_factory=Standstill)
     _seen: set[int] = field(default_factory=set)
-    _stale: int = 0
+    _stale: int = 0  # steps in a row with no reward and no new frame
 
     def record(self, step: TimeStep, patience: int, limit: int, limit_cuts: bool) -> None:
+        """Take in one step. `limit_cuts` says that the user set the `limit` below the usual one."""
         length = int(step.length) + self.passed_over
         self.unrewarded = 0 if step.reward else self.unrewarded + length - self.length
         self.score = float(step.score)
@@ -52,11 +53,14 @@ class Episode:
             picture = hash(step.frame.tobytes())
             self._stale = self._stale + 1 if picture in self._seen and not step.reward else 0
             self._seen.add(picture)
-        over = bool(step.over) or length >= limit
-        self.finished = over or 0 < patience <= self._stale
-        if self.finished and not (step.over and step.terminal):
-            self.cut = not over or (limit_cuts and length == limit)
+        if step.over and step.terminal:  # the game's own end
+            self.finished = True
+        elif step.over or length >= limit:
+            self.finished = True
+            self.cut = limit_cuts and length == limit
             self.met_limit = not self.cut
+        elif patience and self._stale >= patience:
+            self.finished = self.cut = True
         if self.finished:
             self._seen.clear()
 
@@ -88,8 +92,8 @@ class Evaluation:
     cluster: str | None = None
     keep_steps_of: int = 0  # the first so many episodes
     viewer: Callable[[FrameInfo], bool] | None = None  # returns False to quit
-    interrupted: Callable[[], bool] = bool
-    overdue: Callable[[], bool] = bool  # whether an environment that hangs is given up
+    interrupted: Callable[[], bool] = lambda: False
+    overdue: Callable[[], bool] = lambda: False  # whether an environment that hangs is given up
 
     def play(self) -> list[Episode]:
         episodes = [Episode() for _ in range(self.episodes)]

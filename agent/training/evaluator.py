@@ -6,6 +6,7 @@ from statistics import fmean
 
 from agent import config
 from agent.checkpoint import metrics
+from agent.core.randomness import Stream
 from agent.core.waiting import waiting
 from agent.exchange.experience import Experience
 from agent.exchange.held_out import ONE_IN
@@ -15,7 +16,7 @@ from agent.training.saving import Saver
 from agent.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
-_EVALUATION_STREAM = 3
+_MOST_SINGLE_STEPS = 0.5  # of the held-out episodes. With more, the data is out of order
 _FEWEST_EPISODES = 20  # held out, for an estimate that luck does not rule
 _MOST_UNSUPPORTED = 0.1  # the share of states in which the agent's action may be a rare one
 
@@ -57,7 +58,7 @@ class Evaluator:
             settings,
             self._saver.info(),
             episodes=max(wanted, len(for_pool)),
-            seed=[settings.seed, _EVALUATION_STREAM, step],
+            seed=[settings.seed, Stream.EVALUATION_IN_TRAINING, step],
             workers=self._workers,
             cluster=settings.cluster,
             keep_steps_of=len(for_pool),
@@ -100,7 +101,7 @@ class Evaluator:
         gamma = self._trainer.memory.gamma
         with self._trainer.timing("evaluation"), waiting("Estimating the agent's return"):
             found = fitted_q.estimate(self._trainer.learner.ema, self._pool, gamma)
-        if found.scraps > 0.5:
+        if found.single_steps > _MOST_SINGLE_STEPS:
             log.warning(
                 "Warning: there is no estimate, since most steps do not go on from the one "
                 "before. Sort the data by episode, and then by time."

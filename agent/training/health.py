@@ -14,6 +14,9 @@ from agent.memory import Replay
 log = logging.getLogger(__name__)
 _OUT_OF_RANGE = 0.01  # of the targets
 _RAM_TO_SAVE = 150 * 10**6
+_POOR_COMPRESSION = 1.5  # times the estimated RAM
+_TRIVIAL_BYTES = 10**7  # a small memory may be far off its estimate, and do no harm
+_CHECKS_AHEAD = 2  # for which the free RAM must last
 
 
 class Health:
@@ -54,14 +57,15 @@ class Health:
         filled = len(memory.time_steps) / memory.rows
         to_come, free = memory.packed_bytes * (1 / filled - 1), machine.usable_ram()
         estimate = memory.capacity * self._row_bytes
-        if memory.nbytes + to_come > 1.5 * estimate + 10**7:
+        if memory.nbytes + to_come > _POOR_COMPRESSION * estimate + _TRIVIAL_BYTES:
             self.warn(
                 "compression",
                 f"these frames compress poorly. The full memory will take about "
                 f"{format_bytes(memory.nbytes + to_come)} of RAM, not the "
                 f"{format_bytes(estimate)} estimated, and {format_bytes(free)} is free.",
             )
-        soon = memory.packed_bytes * 2 * self._settings.log_every / (filled * memory.capacity)
+        bytes_a_step = memory.packed_bytes / (filled * memory.capacity)
+        soon = bytes_a_step * _CHECKS_AHEAD * self._settings.log_every
         if to_come > free and free < soon + _RAM_TO_SAVE:
             raise RunError("RAM is about to run out. Start anew with a lower memory.capacity.")
 

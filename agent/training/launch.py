@@ -89,7 +89,7 @@ def _contents(named: list[object]) -> list[object]:
         for n in named
         if n
     ]
-    runs = [place.parent if place.name.startswith("step-") else place for place in places]
+    runs = [place.parent if snapshots.is_name(place.name) else place for place in places]
     return [(snapshots.in_run(run), snapshots.read_record(run)) for run in runs]
 
 

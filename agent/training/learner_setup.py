@@ -18,6 +18,8 @@ from agent.planning.plan import Plan
 
 _TRIAL_BATCH = 4
 _MOST_TORCH_THREADS = 16  # a batch of 32 has no work for more
+_SMALL_BATCH = 512  # whose backward pass is not worth measuring
+_STACK_COPIES = 10  # a sample has two stacks, each as bytes and as floats
 
 
 def choose_device(plan: Plan) -> torch.device:
@@ -86,15 +88,16 @@ def _check_batch_fits(plan: Plan, network: QNetwork) -> None:
             kept.append(tensor.nbytes)
         return tensor
 
-    if settings.batch_size > 512:
+    if settings.batch_size > _SMALL_BATCH:
         with (
             devices.keeping_random_state(),
             torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
             evaluating(network),
         ):
             network(torch.from_numpy(stack))
-    need, room = settings.batch_size * (2 * sum(kept) + 10 * stack.nbytes), machine.usable_ram()
-    if need > max(room, 2**28):
+    per_sample = 2 * sum(kept) + _STACK_COPIES * stack.nbytes  # what is kept gets a gradient too
+    need, room = settings.batch_size * per_sample, machine.usable_ram()
+    if need > max(room, machine.ALWAYS_FREE):
         raise UserError(
             f"batch_size={settings.batch_size} needs about {machine.format_bytes(need)} of RAM, "
             f"and {machine.format_bytes(room)} is free. Lower it."

@@ -21,6 +21,7 @@ import psutil
 from agent import config
 from agent.checkpoint import weights
 from agent.core.errors import RunError, UserError
+from agent.core.randomness import Stream
 from agent.core.state import State, read_state, write_state
 from agent.envs.spec import EnvInfo
 from agent.graphics import viewers
@@ -32,7 +33,6 @@ from agent.training.evaluation import Evaluation
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NEWS = 2
 _CURVE_POINTS = 60
-_WATCH_STREAM = 5
 _LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)  # it lives on the run's pauses
 
 
@@ -107,7 +107,7 @@ def _show_training() -> None:
                 picture.training = (news["step"], news["curve"])
             return view(frame)
 
-        seed = [settings.seed, _WATCH_STREAM]
+        seed = [settings.seed, Stream.WINDOW]
         settings.eval.patience = 100  # a young agent may stand still
         settings.eval.epsilon = 0.01
         Evaluation(network, settings, info, 100_000, seed, viewer=view_newest).play()

@@ -24,6 +24,7 @@ from agent.core import plugins
 from agent.learning.devices import keeping_random_state
 
 log = logging.getLogger(__name__)
+_MORE_THAN_ANY_FILE = 2**62  # bytes
 Callback = Callable[[Record], object]
 _CURVE_GROUPS = {"episode": "episode", "progress": "train", "eval": "eval"}
 
@@ -117,7 +118,8 @@ class Logger:
         for line, callback in product(lines, self._callbacks):
             with keeping_random_state():
                 answer = callback(json.loads(line))
-            self.told_to_stop |= answer is False or answer is np.False_
+            if answer is False or answer is np.False_:
+                self.told_to_stop = True
 
     def sync(self) -> int:
         """Make the lines so far durable, and return their length in bytes."""
@@ -125,7 +127,7 @@ class Logger:
             if file := self._files.get(LINES):
                 os.fsync(file.fileno())
                 return os.fstat(file.fileno()).st_size
-        return 2**62  # more than there is, so that a resume warns of the gap
+        return _MORE_THAN_ANY_FILE  # so that a resume warns of the gap
 
     def close(self) -> None:
         for file in self._files.values():

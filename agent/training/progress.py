@@ -37,16 +37,24 @@ class Progress:
 
     def say(self, text: str) -> None:
         """In place of the steps, while they stand still."""
-        if time.monotonic() - self._shown_at >= (
-            LINE_SECONDS if self._bar is None else _BAR_SECONDS
-        ):
+        if time.monotonic() - self._shown_at >= self._period:
             self._shown_at = time.monotonic()
-            log.info(text) if self._bar is None else self._bar.set_description_str(text)
+            self._write(text)
+
+    @property
+    def _period(self) -> float:
+        return LINE_SECONDS if self._bar is None else _BAR_SECONDS
+
+    def _write(self, text: str) -> None:
+        if self._bar is None:
+            log.info(text)
+        else:
+            self._bar.set_description_str(text)
 
     def show(self, step: int, scores: Sequence[float], last: bool = False) -> None:
         now = time.monotonic()
         elapsed = now - self._shown_at
-        if not last and elapsed < (LINE_SECONDS if self._bar is None else _BAR_SECONDS):
+        if not last and elapsed < self._period:
             return
         # Smoothed over about ten seconds, so that the time left does not jump about.
         weight = min(elapsed / LINE_SECONDS, 1) if self._rate else 1
@@ -55,12 +63,15 @@ class Progress:
         self._shown_step = step
         parts = [f"step {step:,}" + (f"/{self._limit:,}" if self._limit else "")]
         parts.append(f"{self._rate:,.0f}/s")
-        ends = [self._deadline - now] if self._deadline else []
-        ends += [(self._limit - step) / self._rate] if self._limit and self._rate else []
-        parts += [f"{tqdm.format_interval(max(min(ends), 0))} left"] if ends else []
-        parts += [f"score {sum(scores) / len(scores):.1f}"] if scores else []
-        if self._bar is None:
-            log.info("  ".join(parts))
-        else:
+        seconds_left = []
+        if self._deadline:
+            seconds_left.append(self._deadline - now)
+        if self._limit and self._rate:
+            seconds_left.append((self._limit - step) / self._rate)
+        if seconds_left:
+            parts.append(f"{tqdm.format_interval(max(min(seconds_left), 0))} left")
+        if scores:
+            parts.append(f"score {sum(scores) / len(scores):.1f}")
+        if self._bar is not None:
             self._bar.n = min(step, self._limit or step)
-            self._bar.set_description_str("  ".join(parts))
+        self._write("  ".join(parts))

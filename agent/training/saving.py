@@ -73,8 +73,10 @@ class Saver:
     def keep_age(self) -> None:
         """The weights at the start, and each time that the steps have doubled, for `reel`."""
         last, step = self._last_age, self._trainer.counters.step
-        if last is not None and step.bit_length() <= max(last, _FIRST_AGE - 1).bit_length():
-            return
+        if last is not None:
+            next_power_of_two = 2 ** max(last, _FIRST_AGE - 1).bit_length()
+            if step < next_power_of_two:
+                return
         self.require_folder()
         self._last_age = step
         with suppress(OSError):  # a full disk is for the next snapshot to report

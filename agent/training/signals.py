@@ -18,7 +18,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: list[int] = []
-        self.on_first: Callable[[], object] = bool
+        self.on_first: Callable[[], object] = lambda: None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -33,6 +33,9 @@ class StopSignals:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+
+    def stop_requested(self) -> bool:
+        return bool(self.received)
 
     @property
     def exit_status(self) -> int:

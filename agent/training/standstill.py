@@ -7,7 +7,8 @@ import numpy as np
 from agent.learning import policy
 
 PERIOD = 64  # steps. The games' animations and their random numbers run on a counter of 256 frames
-_PROOF = 3 * PERIOD
+_PROOF = 3 * PERIOD  # steps that must repeat before it counts as a standstill
+_RECOGNISED = PERIOD // 4  # steps of a proven standstill, after which it is known to be back
 
 
 class Standstill:
@@ -27,7 +28,7 @@ class Standstill:
         if self._repeats == _PROOF:
             self._proven.update(self._recent)
         self._known = self._known + 1 if moment in self._proven else 0
-        return self._known >= PERIOD // 4
+        return self._known >= _RECOGNISED
 
 
 def pass_over(q: np.ndarray, epsilon: float, random: np.random.Generator, most: int) -> int:

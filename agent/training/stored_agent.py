@@ -13,6 +13,7 @@ from agent.config.keys import Values
 from agent.config.schema import NO_ENV
 from agent.core import files, machine
 from agent.core.errors import UserError
+from agent.core.randomness import Stream
 from agent.core.waiting import waiting
 from agent.envs import catalog, names, scores
 from agent.graphics import viewers
@@ -21,7 +22,6 @@ from agent.training.launch import ONE_AT_A_TIME
 from agent.training.signals import StopSignals
 
 log = logging.getLogger(__name__)
-EVAL_STREAM = 4
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,12 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
 
     with ONE_AT_A_TIME, devices.configured(threads=1), ExitStack() as stack:
         network = weights.load_network(snapshot, asked.device)
-        playing = evaluation.Evaluation(network, settings, info, count, [asked.seed, EVAL_STREAM])
+        playing = evaluation.Evaluation(
+            network, settings, info, count, [asked.seed, Stream.EVALUATION]
+        )
         if info.has_screens and min(cores := machine.usable_cores(), count) > 1:
             playing.workers = cores
-        playing.interrupted = lambda: bool(signals.received)
+        playing.interrupted = signals.stop_requested
         log.info("Playing %s with %s (step %s).", info.name, snapshot.folder, f"{snapshot.step:,}")
         if asked.watch is None and not (watch or video or quiet):
             log.info("There is no display, so you get scores alone. Add video=game.mp4 to watch.")

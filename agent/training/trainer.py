@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from agent import config
+from agent.core.randomness import Stream
 from agent.core.state import State
 from agent.envs.emulator import RESTART, TimeStep
 from agent.envs.vector import VectorEnv
@@ -21,12 +22,13 @@ from agent.learning.policy import Explorer
 from agent.memory import Replay
 from agent.training.running_means import RunningMeans
 
-_POLICY_STREAM = 2
-_ENOUGH_EVENTS = 5
+_ENOUGH_EVENTS = 5  # steps that differ from the rest, after which exploration may be cut back
+_RECENT_EPISODES = 20  # whose mean score the progress line shows
+_ROUNDING = 1e-9  # thirds of an update must add up to a whole one
 _CALIBRATION_FRAMES, _CALIBRATION_PIXELS = 4096, 8 << 20
 
 
-class Hooks(Protocol):
+class LoopHooks(Protocol):
     """What the loop calls between its steps."""
 
     def before_step(self) -> bool:
@@ -61,9 +63,9 @@ class Trainer:
         self.memory = memory
         self.learner = learner
         self.counters = Counters()
-        self.recent_scores: deque[float] = deque(maxlen=20)
+        self.recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self.seconds_in: dict[str, float] = defaultdict(float)
-        random = np.random.default_rng([settings.seed, _POLICY_STREAM])
+        random = np.random.default_rng([settings.seed, Stream.POLICY])
         self._explorer = Explorer(settings.envs, settings.epsilon.hold, random)
         recurrent = learner.actor.carry_size
         self._actor = Actor(
@@ -73,37 +75,50 @@ class Trainer:
         self.script = np.zeros(0, int)  # the first environment's next actions, from the survey
         self.metrics = RunningMeans()
 
-    def run(self, hooks: Hooks) -> None:
-        envs, memory, counters = self.envs, self.memory, self.counters
+    def run(self, hooks: LoopHooks) -> None:
+        """Take turns until the hooks say to stop."""
         while hooks.before_step():
+            episodes = []
             if self.rehearsing:
                 self._anneal(0)
                 self._update()
-                hooks.after_step([])
-                continue
-            if self._actions is None:
-                with self.timing("acting"):
-                    self._actions = self._choose_actions()
-                    if len(self.script) and counters.playing:
-                        self._actions[0] = self.script[0]
-                        self.script = self.script[1:]
-                self._earn_updates()
-            if envs:
-                envs.send(self._actions)  # the workers step while this process learns
-            self._anneal(hooks.budget_spent())
-            while counters.updates_owed >= 1 - 1e-9 and len(memory):
-                self._update()
-                counters.updates_owed -= 1
-            with self.timing("emulator"):
-                time_step = envs.collect() if envs else None
-            if not envs:
-                counters.step += 1
-            elif counters.playing:  # the first screens come with no step
-                counters.step += envs.count
-            with self.timing("storing"):
-                episodes = self._store(self._actions, time_step) if time_step else []
-            self._actions = None
+            elif self.envs:
+                episodes = self._play_and_learn(self.envs, hooks.budget_spent())
+            else:
+                self._learn_offline(hooks.budget_spent())
             hooks.after_step(episodes)
+
+    def _play_and_learn(self, envs: VectorEnv, budget_spent: float) -> list[State]:
+        """One step in each environment, and the updates that it earns. Gives the ended episodes."""
+        counters = self.counters
+        if self._actions is None:
+            with self.timing("acting"):
+                self._actions = self._choose_actions()
+                if len(self.script) and counters.playing:
+                    self._actions[0] = self.script[0]
+                    self.script = self.script[1:]
+            self._earn_updates()
+        envs.send(self._actions)  # the workers step while this process learns
+        self._anneal(budget_spent)
+        while counters.updates_owed >= 1 - _ROUNDING and len(self.memory):
+            self._update()
+            counters.updates_owed -= 1
+        with self.timing("emulator"):
+            time_step = envs.collect()
+        if counters.playing:  # the first screens come with no step
+            counters.step += envs.count
+        with self.timing("storing"):
+            episodes = self._store(self._actions, time_step)
+        self._actions = None
+        return episodes
+
+    def _learn_offline(self, budget_spent: float) -> None:
+        if len(self.memory):
+            if self.counters.learning_since is None:
+                self._begin_learning()
+            self._anneal(budget_spent)
+            self._update()
+        self.counters.step += 1
 
     @property
     def rehearsing(self) -> bool:
@@ -114,10 +129,8 @@ class Trainer:
         )
 
     def calibrate(self, seen: Replay) -> None:
-        count = max(
-            min(_CALIBRATION_FRAMES, _CALIBRATION_PIXELS // seen.fields.stored_frame.size), 2
-        )
-        self.learner.calibrate(spread_over(seen, count))
+        fitting = _CALIBRATION_PIXELS // seen.fields.stored_frame.size
+        self.learner.calibrate(spread_over(seen, max(min(_CALIBRATION_FRAMES, fitting), 2)))
 
     def _anneal(self, budget_spent: float) -> None:
         settings, schedule = self.settings, self.settings.schedule
@@ -145,16 +158,19 @@ class Trainer:
 
     def _earn_updates(self) -> None:
         counters, memory, settings = self.counters, self.memory, self.settings
-        if self.envs and not counters.playing:
+        if not counters.playing:
             return
         if counters.learning_since is None:
-            warm = len(memory) >= settings.warmup or memory.full or not self.envs
-            if not (warm and len(memory)):
+            is_warm = len(memory) >= settings.warmup or memory.full
+            if not (is_warm and len(memory)):
                 return
-            counters.learning_since = counters.step
-            if not settings.demonstrations:
-                self.calibrate(memory)
-        counters.updates_owed += settings.envs / settings.update_every if self.envs else 1
+            self._begin_learning()
+        counters.updates_owed += settings.envs / settings.update_every
+
+    def _begin_learning(self) -> None:
+        self.counters.learning_since = self.counters.step
+        if not self.settings.demonstrations:  # which have calibrated the network already
+            self.calibrate(self.memory)
 
     def _store(self, actions: np.ndarray, step: TimeStep) -> list[State]:
         """Returns the episodes that ended."""

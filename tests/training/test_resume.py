@@ -130,6 +130,15 @@ def test_seeds_decide_the_weights_and_zero_is_a_seed(cli):
     assert weights("a") == weights("b") != weights("c")
 
 
+@pytest.mark.parametrize("kind", ["adam", "torch.optim:Adam"])
+def test_a_resume_can_turn_weight_decay_off(cli, kind):
+    words = (*CARTPOLE, f"optimizer.kind={kind}")
+    cli("train", *words, "steps=300", "run=never")
+    cli("train", *words, "optimizer.weight_decay=0.5", "steps=60", "run=dropped")  # no update yet
+    cli("train", "resume=dropped", "optimizer.weight_decay=0", "steps=300")
+    assert weights("dropped") == weights("never")
+
+
 def test_evaluating_and_saving_do_not_touch_training(cli, cartpole_run):
     cli("train", *CARTPOLE, "steps=1200", "snapshot.every=0", "run=plain")
     assert weights("plain") == weights(cartpole_run)

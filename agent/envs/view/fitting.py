@@ -13,6 +13,7 @@ from agent.envs.view.player import SAMPLED, STEADY, commonest, find_player, flow
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
 _PALER = 48  # levels, in each plane
 _SPECK = 40  # pixels. A pellet has about 8, and a power pill about 28
+_HALF = 0.501  # and a little, so that a border at just half a pixel rounds alike everywhere
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
 # By whether the view follows (down, across), and for each axis that does: the pixels that its
 # cells would span if all were as fine as at the player, and how far they do reach each way.
@@ -32,7 +33,7 @@ def _borders(cells: int, side: int, span: tuple[int, int] | None, usual_side: in
     fine, reach = (each * side / usual_side for each in span)
     half, place = max(fine, cells) / 2, np.linspace(-1, 1, cells + 1)
     borders = half * place + max(reach - half, 0) * place**3
-    return np.floor(borders + 0.501).astype(int).tolist()
+    return np.floor(borders + _HALF).astype(int).tolist()
 
 
 def _codes(
@@ -120,7 +121,7 @@ def fit(
     ranks[colours] = np.arange(len(colours))
     keys = ranks[palette]
     hidden = set(keys[_hidden(after, before)].tolist()) - {NO_KEY}
-    only_hidden = keys * np.isin(keys, list(hidden))
+    only_hidden = np.where(np.isin(keys, list(hidden)), keys, 0)
     for step, screen in enumerate(last):
         last[step] = cv2.max(cv2.LUT(screen, keys), cv2.LUT(earlier[step], only_hidden))
     background, steadiness = commonest(last, np.arange(0, len(last), SAMPLED))
