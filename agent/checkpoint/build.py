@@ -11,7 +11,7 @@ from agent.core import machine
 from agent.core.errors import UserError
 from agent.envs import catalog
 from agent.envs.layout import Layout
-from agent.envs.spaces import Wishes
+from agent.envs.spaces import ObservationKeys
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange.experience import CARRY, NOTES, Header
 from agent.memory import Proportional, Rank, Replay, Uniform
@@ -55,7 +55,9 @@ def usual_limit(settings: config.Train, info: EnvInfo) -> int:
 
 def probe(settings: config.Train) -> EnvInfo:
     """A view is not yet fitted in what this gives, but its frames have their shape."""
-    info = catalog.probe(env_spec(settings, None), Wishes(**settings.observation.model_dump()))
+    info = catalog.probe(
+        env_spec(settings, None), ObservationKeys(**settings.observation.model_dump())
+    )
     if settings.game.view == "resized" or not info.takes_view:
         return info
     return replace(info, layout=Layout([replace(info.layout.parts[0], grey=False)]))

@@ -58,9 +58,9 @@ def _from_spaces(name: str, found: observed.Spaces, settings: config.Train) -> D
     if len(names) > actions.MOST_ACTIONS:
         raise UserError(f"{name} has {len(names):,} actions. The limit is {actions.MOST_ACTIONS}.")
     mask_source = masks.find(None, choices, found.samples[0], found.info)
-    wishes = spaces.Wishes(**settings.observation.model_dump())
+    wanted = spaces.ObservationKeys(**settings.observation.model_dump())
     layout = spaces.describe(
-        found.observation, wishes, lambda: found.samples, len(names), mask_source
+        found.observation, wanted, lambda: found.samples, len(names), mask_source
     )
     # Only play can find the player, so there is no centred view.
     return Described(EnvInfo(NO_ENV, layout.kind, names, layout, choices), {"game.view": "resized"})

@@ -1,6 +1,5 @@
 """An agent as an ONNX graph, from the environment's own observations to Q-values."""
 
-import importlib.util
 import json
 import warnings
 from pathlib import Path
@@ -15,7 +14,7 @@ from agent import config
 from agent.checkpoint import build, onnx_screens, weights
 from agent.checkpoint.snapshots import Snapshot
 from agent.core import files, privacy
-from agent.core.errors import UserError, describe
+from agent.core.errors import UserError, describe, require_extra
 from agent.envs import wrapper_state
 from agent.envs.atari_env import AtariEnv
 from agent.envs.layout import Framer, Layout
@@ -118,8 +117,7 @@ def _listed(value: Any) -> Any:
 
 
 def export(snapshot: Snapshot, path: Path) -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise UserError('ONNX export needs an extra: pip install ".[onnx]", or scripts/setup onnx')
+    require_extra("onnx", "ONNX export", "onnx", "onnxruntime")
     import onnx
 
     settings, info = snapshot.settings, snapshot.info

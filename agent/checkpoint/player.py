@@ -125,7 +125,7 @@ class Player:
         )
         return _MaskInInfo(env) if self._info.layout.mask_source == masks.METHOD else env
 
-    def _say_what_is_missing(self, mask: Any) -> None:
+    def _say_what_is_missing(self, mask: np.ndarray | None) -> None:
         checked = self._checked_env
         self._checked_env = True
         layout, pooled = self._info.layout, self._settings.game.max_pool

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from agent import config
 from agent.checkpoint import archive, build, metrics, migrations
 from agent.core import files
-from agent.core.errors import DamagedError, UserError, suggest
+from agent.core.errors import DamagedError, UserError, require_extra, suggest
 from agent.core.state import State, load_state, save_state
 from agent.envs.spec import EnvInfo
 from agent.exchange.experience import Experience, Header
@@ -273,12 +273,9 @@ def locate(text: str, key: str) -> Path:
 
 
 def _from_hub(text: str, key: str) -> Path:
-    try:
-        import huggingface_hub
-    except ModuleNotFoundError:
-        raise UserError(
-            f'{key}={text} needs an extra: pip install ".[hub]", or scripts/setup hub'
-        ) from None
+    require_extra("hub", f"{key}={text}", "huggingface_hub")
+    import huggingface_hub
+
     name, _, revision = text.removeprefix(HUB).rstrip("/").partition("@")
     try:
         wanted = [files.MANIFEST, WEIGHTS]
@@ -328,7 +325,7 @@ def set_aside_after(run: Path, step: int) -> None:
 
 
 def ages(run: Path) -> list[Path]:
-    """The run's earlier weights, youngest first."""
+    """The run's earlier weights, from the fewest steps to the most."""
     return sorted(path for path in (run / AGES).glob("*") if path.name.isdigit())
 
 

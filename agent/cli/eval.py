@@ -3,6 +3,7 @@
 from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
+from agent.training.evaluation import caveats
 from agent.training.signals import StopSignals
 from agent.training.stored_agent import evaluate
 
@@ -15,16 +16,8 @@ def run(argv: list[str]) -> Result:
         f"Scores: {' '.join(f'{each:g}' for each in result.scores) or 'no episode was finished'}"
     ]
     if result.mean is not None:
-        counts = {
-            "were cut short by your settings": result.cut,
-            "lasted to the limit": result.met_limit,
-        }
-        notes = "".join(
-            f" ({count} of {len(result.scores)} episodes {text})"
-            for text, count in counts.items()
-            if count
-        )
-        lines.append(f"Mean: {result.mean:.2f}{notes}")
+        notes = caveats(result.cut, result.met_limit, len(result.scores))
+        lines.append(f"Mean: {result.mean:.2f}" + (f" ({notes})" if notes else ""))
     if result.human_normalized is not None:
         lines.append(
             f"Human-normalised: {result.human_normalized:.0%} (random play 0%, a human 100%)"

@@ -1,6 +1,7 @@
 """The errors that end a command with one message and no traceback."""
 
 import difflib
+import importlib.util
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -47,3 +48,11 @@ def suggest(word: str, names: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def require_extra(extra: str, needed_by: str, *modules: str) -> None:
+    """Refuse, with the command that installs them, unless all of the `modules` are there."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UserError(
+            f'{needed_by} needs an extra: pip install ".[{extra}]", or scripts/setup {extra}'
+        )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import ale_py
 import gymnasium
 import numpy as np
 
@@ -29,7 +30,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self.observation_space = gymnasium.spaces.Box(0, 255, info.layout.parts[0].shape, np.uint8)
 
     @property
-    def ale(self) -> Any:
+    def ale(self) -> ale_py.ALEInterface:
         """As in ale-py's own environment, for wrappers that read the lives."""
         return self.game.ale
 

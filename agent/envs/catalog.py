@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,7 +17,7 @@ from agent.core import plugins, randomness
 from agent.core.errors import RunError, UserError, describe, suggest
 from agent.envs import consoles, gym, making, names, packages
 from agent.envs.atari import GAMES, ROMS, AtariGame
-from agent.envs.spaces import Wishes
+from agent.envs.spaces import ObservationKeys
 from agent.envs.spec import Env, EnvInfo, EnvSpec
 
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ale/)?(.*?)(?:noframeskip|deterministic)?(?:-v\d+)?")
@@ -87,8 +87,8 @@ def running(spec: EnvSpec, foreign: bool = True) -> Iterator[None]:
         raise RunError(f"{spec.name} raised {describe(error)}") from error
 
 
-def probe(spec: EnvSpec, wishes: Wishes | None = None) -> EnvInfo:
-    wishes = wishes or Wishes()
+def probe(spec: EnvSpec, wanted: ObservationKeys | None = None) -> EnvInfo:
+    wanted = wanted or ObservationKeys()
     if spec.name in ROMS and spec.kwargs:
         raise UserError("env_kwargs is for Gymnasium tasks. Set up Atari with sticky and game.*.")
     if is_plain_atari(spec):
@@ -100,12 +100,12 @@ def probe(spec: EnvSpec, wishes: Wishes | None = None) -> EnvInfo:
             tuple(map(tuple, spec.actions)),
         )
     if spec.name in ROMS:
-        wishes = dataclasses.replace(wishes, colour=False)
-    key = repr([spec.name, spec.kwargs, spec.wrappers, spec.actions, wishes])
+        wanted = dataclasses.replace(wanted, colour=False)
+    key = repr([spec.name, spec.kwargs, spec.wrappers, spec.actions, wanted])
     if key in _solo:
         return _solo[key]
     with running(spec), closing(gym.GymEnv(spec)) as env:
-        info = env.info(wishes)
+        info = env.info(wanted)
         if info.solo or (making.is_foreign(EnvSpec(spec.name)) and not _allows_twin(spec, env)):
             _solo[key] = info = dataclasses.replace(info, solo=True)
     return info
@@ -140,25 +140,29 @@ def _probe_atari(
     return AtariGame(spec, 0).info()
 
 
-def _local_code(spec: EnvSpec) -> list[Any]:
+class _LocalCode(NamedTuple):
     """What the calling program itself defined or registered, which no worker could import."""
-    known = spec.name in ROMS or ":" in spec.name or packages.package_of(spec.name)
-    registered = (
-        not known and making.is_foreign(EnvSpec(spec.name)) and gymnasium.registry.get(spec.name)
-    )
-    return [
-        plugins.local_parts([spec.name.removesuffix(names.FACTORY), *spec.wrappers]),
-        registered,
-    ]
+
+    parts: dict[str, object]
+    registration: gymnasium.envs.registration.EnvSpec | None
+
+
+def _local_code(spec: EnvSpec) -> _LocalCode | None:
+    parts = plugins.local_parts([spec.name.removesuffix(names.FACTORY), *spec.wrappers])
+    is_importable = spec.name in ROMS or ":" in spec.name or packages.package_of(spec.name)
+    registration = None
+    if not is_importable and making.is_foreign(EnvSpec(spec.name)):
+        registration = gymnasium.registry.get(spec.name)
+    return _LocalCode(parts, registration) if parts or registration else None
 
 
 def needs_this_process(spec: EnvSpec) -> bool:
-    return any(_local_code(spec))
+    return _local_code(spec) is not None
 
 
 def pack_code(spec: EnvSpec) -> np.ndarray | None:
     """For a worker's pipe, as Gymnasium's own vectors do it. It never reaches a file."""
-    if not any(code := _local_code(spec)):
+    if not (code := _local_code(spec)):
         return None
     return np.frombuffer(CloudpickleWrapper(lambda: code).__getstate__(), np.uint8)  # type: ignore[type-var]
 
@@ -167,6 +171,7 @@ def unpack_code(packed: np.ndarray | None) -> None:
     if packed is not None:
         wrapper: Any = CloudpickleWrapper.__new__(CloudpickleWrapper)
         wrapper.__setstate__(packed.tobytes())
-        parts, registered = wrapper()
+        parts, registration = wrapper()
         plugins.hand_over(parts)
-        gymnasium.registry.update({registered.id: registered} if registered else {})
+        if registration:
+            gymnasium.registry[registration.id] = registration

@@ -7,7 +7,6 @@ Each node has one actor, which gives each of its environments a worker. A call t
 millisecond or more, and a pipe far less.
 """
 
-import importlib.util
 import itertools
 import os
 import socket
@@ -18,7 +17,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from agent.core.errors import RunError, UserError, describe
+from agent.core.errors import RunError, UserError, describe, require_extra
 from agent.core.state import State
 from agent.envs.worker_process import NodeLostError, WorkerProcess
 
@@ -28,8 +27,7 @@ _SECONDS_TO_CONNECT = 10
 
 def require_reachable() -> None:
     """Refuse at once what Ray would wait minutes for, or would start a cluster of its own for."""
-    if not importlib.util.find_spec("ray"):
-        raise UserError('cluster=ray needs an extra: pip install ".[ray]", or scripts/setup ray')
+    require_extra("ray", "cluster=ray", "ray")
     address = os.environ.get(ADDRESS, "")
     cure = f"Start one with `ray start --head`, and set {ADDRESS} to its HOST:PORT."
     if address == "auto":  # the cluster that this machine is a node of

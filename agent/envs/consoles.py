@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from agent.core.errors import UserError, suggest
+from agent.core.errors import UserError, require_extra, suggest
 
 _SYSTEMS = (
     "Genesis|Sms|GameGear|SCD|32x|Saturn|Nes|Snes|GameBoy|GbColor|GbAdvance|N64|NintendoDs|"
@@ -24,12 +24,9 @@ def is_console(name: str) -> bool:
 
 
 def _library(name: str) -> Any:
-    try:
-        import stable_retro
-    except ModuleNotFoundError:
-        raise UserError(
-            f'env={name} needs an extra: pip install ".[retro]", or scripts/setup retro'
-        ) from None
+    require_extra("retro", f"env={name}", "stable_retro")
+    import stable_retro
+
     return stable_retro
 
 
@@ -86,7 +83,7 @@ def _state(retro: Any, name: str, value: object, where: Any) -> Any:
         ) from None
 
 
-def holds_one(env: Any) -> bool:
+def holds_one(env: gymnasium.Env[Any, Any]) -> bool:
     return type(env.unwrapped).__name__ == "RetroEnv"
 
 

@@ -64,13 +64,13 @@ class GymEnv:
         found = (getattr(layer, name) for layer in making.layers(self.env) for name in names)
         return list({id(space): space for space in found}.values())
 
-    def info(self, wishes: spaces.Wishes) -> EnvInfo:
+    def info(self, keys: spaces.ObservationKeys) -> EnvInfo:
         env, metadata = self.env, self.env.metadata
         observation, info = self._game.reset(0)
         source = masks.find(env, self._choices, observation, info)
         self._play(1, source)  # which shows the old Gym API
         samples = functools.cache(lambda: self._play(_SAMPLE_STEPS, source))
-        layout = spaces.describe(env.observation_space, wishes, samples, len(self._names), source)
+        layout = spaces.describe(env.observation_space, keys, samples, len(self._names), source)
         kind: Kind = layout.kind
         if kind == "image" and (self._is_atari or self._is_console):
             kind = "atari" if self._is_atari else "console"

@@ -21,7 +21,7 @@ Path = list[str | int]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ObservationKeys:
     """The `observation.*` keys."""
 
     kind: str = "auto"
@@ -32,21 +32,21 @@ class Wishes:
 
 def describe(
     space: spaces.Space[Any],
-    wishes: Wishes,
+    wanted: ObservationKeys,
     samples: Callable[[], list[Any]],
     actions: int = 0,
     mask_source: str | None = None,
 ) -> Layout:
     """`samples` gives a few real observations. It is called only where the space leaves doubt."""
-    parts, left_out, unused = [], [], set(wishes.skip)
+    parts, left_out, unused = [], [], set(wanted.skip)
     for path, leaf in _leaves(space, []):
         name = ".".join(map(str, path))
-        if skipped := {each for each in wishes.skip if f"{name}.".startswith(f"{each}.")}:
+        if skipped := {each for each in wanted.skip if f"{name}.".startswith(f"{each}.")}:
             left_out.append(f"{name} (observation.skip)")
             unused -= skipped
         elif isinstance(leaf, _READABLE):
             if math.prod(leaf.shape or ()):
-                parts.append(_describe(leaf, path, wishes, samples))
+                parts.append(_describe(leaf, path, wanted, samples))
         elif path:
             left_out.append(f"{name} (a {type(leaf).__name__})")
         else:
@@ -59,7 +59,7 @@ def describe(
         raise UserError(f"Nothing is left to see without {', '.join(left_out)}. {_SUPPORTED}")
     if any(part.grey for part in parts):
         left_out.append("colour (observation.colour)")
-    if mask_source and wishes.masks:
+    if mask_source and wanted.masks:
         return Layout(parts, actions, left_out, mask_source)
     if mask_source:
         left_out.append("the action mask (observation.masks)")
@@ -74,14 +74,16 @@ def _leaves(space: spaces.Space[Any], path: Path) -> Iterator[tuple[Path, spaces
         yield path, space
 
 
-def _describe(space: Any, path: Path, wishes: Wishes, samples: Callable[[], list[Any]]) -> Part:
+def _describe(
+    space: Any, path: Path, wanted: ObservationKeys, samples: Callable[[], list[Any]]
+) -> Part:
     shape = [int(side) for side in space.shape]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         starts, offsets = np.ravel(space.start).tolist(), np.cumsum([0, *counts[:-1]]).tolist()
         return Part("one_hot", shape, path, counts=counts, starts=starts, offsets=offsets)
     numbers = Part("numbers", shape, path)
-    if len(shape) < 2 or wishes.kind == "numbers":
+    if len(shape) < 2 or wanted.kind == "numbers":
         return numbers
     # Height and width are the neighbouring axes that are largest, and then most alike.
     axis = max(
@@ -102,12 +104,12 @@ def _describe(space: Any, path: Path, wishes: Wishes, samples: Callable[[], list
         declared = (-math.inf, math.inf)  # the space is wrong about its own data
     codes, levels = _codes(declared, seen) if is_whole else [], _levels(declared, values, is_whole)
     kind = (
-        wishes.kind
-        if wishes.kind != "auto"
+        wanted.kind
+        if wanted.kind != "auto"
         else _guess(grid, is_whole, bool(codes and seen[1]), levels)
     )
     if kind == "screen":
-        grey = not wishes.colour and len(shape) == 3 and grid.planes in (3, 4)
+        grey = not wanted.colour and len(shape) == 3 and grid.planes in (3, 4)
         return Part("screen", shape, path, axis, levels or _any_levels(declared, seen), grey)
     strides = [
         1 if side <= _LARGEST_BOARD else math.ceil(side / _BOARD_CELLS) for side in grid.sides

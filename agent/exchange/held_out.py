@@ -20,7 +20,7 @@ def is_held_out(episodes: np.ndarray) -> np.ndarray:
     return place == ONE_IN - 1 - (ONE_IN * (block * golden_ratio % 1)).astype(int)
 
 
-def dealt(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def split(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each chunk of all a source's rows, as the rows for training and those that are held out."""
     last = -1
     for chunk in chain(source.rows(False, ALL_ROWS), source.rows(True, ALL_ROWS)):

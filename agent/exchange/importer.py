@@ -15,7 +15,7 @@ import zstandard
 
 from agent.core.errors import UserError
 from agent.exchange.experience import ALL_ROWS, Header, Source, pieces
-from agent.exchange.held_out import dealt
+from agent.exchange.held_out import split
 from agent.memory import Replay
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ def load(
     with tempfile.TemporaryFile() as file, tempfile.TemporaryFile() as other_file:
         spool, held_out, left_out = _Spool(file, header), _Spool(other_file, header), 0
         if holds_out:
-            for training_rows, held_out_rows in dealt(source):
+            for training_rows, held_out_rows in split(source):
                 spool.add([training_rows])
                 held_out.add([held_out_rows])
         else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from agent.config.schema import NO_ENV
 from agent.core import files, plugins
-from agent.core.errors import UserError, describe
+from agent.core.errors import UserError, describe, require_extra
 from agent.envs import actions, catalog, masks, names
 from agent.envs.atari import ROMS
 from agent.envs.spec import EnvInfo, EnvSpec
@@ -31,12 +31,9 @@ _NO_RULES = ("render_mode", "max_episode_steps")
 
 
 def library() -> Any:
-    try:
-        import minari
-    except ModuleNotFoundError:
-        raise UserError(
-            'Minari needs an extra: pip install ".[minari]", or scripts/setup minari'
-        ) from None
+    require_extra("minari", "Minari", "minari")
+    import minari
+
     return minari
 
 

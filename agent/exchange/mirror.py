@@ -57,7 +57,7 @@ class Mirror:
             with self._file.transaction() as connection:
                 if self._unsettled is None:
                     self._create_if_empty(connection)
-                unsettled = [self._level(connection, lane, refresh) for lane in self._lanes]
+                unsettled = [self._catch_up(connection, lane, refresh) for lane in self._lanes]
             self._unsettled = unsettled
             self._written = [lane.memory.time_steps.stop for lane in self._lanes]
         except sqlite3.Error as error:
@@ -81,8 +81,11 @@ class Mirror:
         gamma = experience.training.gamma
         connection.execute("UPDATE meta SET value = ? WHERE key = 'gamma'", [gamma])
 
-    def _level(self, connection: sqlite3.Connection, lane: Lane, refresh: bool) -> int:
-        """Returns the first time step whose return or priority may yet change."""
+    def _catch_up(self, connection: sqlite3.Connection, lane: Lane, refresh: bool) -> int:
+        """Bring one emulator's rows up to date. Returns its first time step that may yet change.
+
+        A row's return is known only when its episode has ended, and its priority `n_step` late.
+        """
         held = lane.memory.time_steps
         base, chunk_rows = lane.id_at(0), self._experience.header.chunk_rows
         # Rows that were evicted, and after a resume the rows from beyond the snapshot.
@@ -90,7 +93,8 @@ class Mirror:
             connection.execute(
                 "DELETE FROM states WHERE id >= ? AND id < ?", (base + start, base + stop)
             )
-        if self._unsettled is None:
+        # The rows from `stale` up to `written` are in the database, and may be out of date.
+        if self._unsettled is None:  # an earlier start of the run may have left some
             low, high = connection.execute(
                 "SELECT min(id), max(id) FROM states WHERE id >= ? AND id < ?",
                 (base, base + held.stop),
@@ -101,11 +105,11 @@ class Mirror:
         else:
             written = max(self._written[lane.emulator], held.start)
             stale = held.start if refresh else max(self._unsettled[lane.emulator], held.start)
-        known = int((~np.isnan(schema.returns(lane, stale))).sum())
+        with_return = int((~np.isnan(schema.returns(lane, stale))).sum())
         # A long game's open rows are left alone until their return is known.
         recent = max(written - lane.memory.n_step, stale)
-        settled = recent if refresh or self._unsettled is None else min(stale + known, recent)
+        settled = recent if refresh or self._unsettled is None else min(stale + with_return, recent)
         for time_steps in (range(stale, settled), range(recent, written)):
             schema.refresh(connection, lane, time_steps)
         schema.insert(connection, lane, range(written, held.stop), chunk_rows)
-        return min(stale + known, max(held.stop - lane.memory.n_step, stale))
+        return min(stale + with_return, max(held.stop - lane.memory.n_step, stale))

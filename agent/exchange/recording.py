@@ -23,11 +23,11 @@ FRAME_SIDE = 84  # of the pictures in `states`, which are for people to look at
 _LARGEST_STEP = 10**8
 _OBSERVATIONS = "CREATE TABLE observations (id INTEGER PRIMARY KEY, content BLOB)"
 # These keys only say how observations become frames and returns, or how a choice was carried out.
-_FREE = ("sticky", "observation.skip", "game.view", "game.max_pool", "game.life_loss")
+_FREE_TO_DIFFER = ("sticky", "observation.skip", "game.view", "game.max_pool", "game.life_loss")
 
 
-def _binding(header: Header) -> Header:
-    rules = {key: value for key, value in header.rules.items() if key not in _FREE}
+def _with_binding_rules(header: Header) -> Header:
+    rules = {key: value for key, value in header.rules.items() if key not in _FREE_TO_DIFFER}
     return replace(header, rules=rules, view=None)
 
 
@@ -41,7 +41,9 @@ class Recording:
 
     def __init__(self, path: Path, header: Header, layout: Layout) -> None:
         self._layout = layout
-        header = _binding(replace(header, blank=layout.blank_frame(FRAME_SIDE, FRAME_SIDE)))
+        header = _with_binding_rules(
+            replace(header, blank=layout.blank_frame(FRAME_SIDE, FRAME_SIDE))
+        )
         sqlite_file.require_own_companions(path)
         is_new = not path.exists() or database.is_empty(path)
         if not is_new:
@@ -101,7 +103,9 @@ class RecordingSource(database.Database, Source):
         self._spec = spec
         try:
             _require_known(self)
-            _binding(wanted).require_same(replace(self.header, blank=wanted.blank), self.name)
+            _with_binding_rules(wanted).require_same(
+                replace(self.header, blank=wanted.blank), self.name
+            )
         except UserError:
             self.close()
             raise

@@ -71,12 +71,14 @@ def tally(episodes: Sequence[Episode]) -> dict[str, int]:
     return {"cut_short": cut + met_limit, "cut": cut, "met_limit": met_limit}
 
 
-def caveats(counts: dict[str, int], episodes: int) -> str:
+def caveats(cut: int, met_limit: int, episodes: int) -> str:
     """The words that go beside a score."""
-    phrases = {"cut": "were cut short by your settings", "met_limit": "met the frame or time limit"}
-    return "; ".join(
-        f"{counts[n]} of {episodes} episodes {text}" for n, text in phrases.items() if counts[n]
-    )
+    notes = []
+    if cut:
+        notes.append(f"{cut} of {episodes} episodes were cut short by your settings")
+    if met_limit:
+        notes.append(f"{met_limit} of {episodes} episodes met the frame or time limit")
+    return "; ".join(notes)
 
 
 @dataclass

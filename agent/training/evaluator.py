@@ -81,7 +81,7 @@ class Evaluator:
             self._saver.keep_if_best(result)
         text = f"mean {fmean(scores):.1f} of {wanted} episodes"
         if counts["cut"] or (counts["met_limit"] and not playing.info.limit):
-            text += f" ({evaluation.caveats(counts, wanted)})"
+            text += f" ({evaluation.caveats(counts['cut'], counts['met_limit'], wanted)})"
         log.info("Evaluation at step %s: %s.", f"{step:,}", text)
         return result
 

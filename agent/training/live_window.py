@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NEWS = 2
 _CURVE_POINTS = 60
 _LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)  # it lives on the run's pauses
+_PATIENCE, _EPSILON = 100, 0.01  # a young agent may stand still, which is dull to watch
+_ENDLESS = 100_000  # episodes
 
 
 class LiveWindow:
@@ -108,9 +110,9 @@ def _show_training() -> None:
             return view(frame)
 
         seed = [settings.seed, Stream.WINDOW]
-        settings.eval.patience = 100  # a young agent may stand still
-        settings.eval.epsilon = 0.01
-        Evaluation(network, settings, info, 100_000, seed, viewer=view_newest).play()
+        settings.eval.patience = _PATIENCE
+        settings.eval.epsilon = _EPSILON
+        Evaluation(network, settings, info, _ENDLESS, seed, viewer=view_newest).play()
 
 
 if __name__ == "__main__":

@@ -124,7 +124,9 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
     finished = [episode.score for episode in episodes if episode.finished]
     mean, counts = fmean(finished) if finished else None, evaluation.tally(episodes)
     if counts["cut"] or (counts["met_limit"] and not info.limit):
-        log.warning("Note: %s.", evaluation.caveats(counts, len(finished)))
+        log.warning(
+            "Note: %s.", evaluation.caveats(counts["cut"], counts["met_limit"], len(finished))
+        )
     return Scores(
         scores=finished,
         mean=mean,

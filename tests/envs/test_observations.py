@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import agent
-from agent.envs.spaces import Wishes, describe
+from agent.envs.spaces import ObservationKeys, describe
 from helpers import lines
 
 CUE = "env=cue_envs:Cue-v0"
@@ -17,7 +17,7 @@ BRIEF += ("network.hidden=64", "memory.capacity=2000", "epsilon.steps=1000", "ev
 
 
 def layout_for(space, sample):
-    return describe(space, Wishes(), lambda: [sample])
+    return describe(space, ObservationKeys(), lambda: [sample])
 
 
 simple_spaces = st.one_of(
@@ -51,7 +51,9 @@ def test_vectors_equal_gymnasiums_flatten(space):
 @pytest.mark.parametrize(("high", "dtype"), [(255, np.uint8), (1, np.float32)])
 def test_every_plane_of_a_white_image_stays_white(shape, planes, high, dtype):
     white = np.full(shape, high, dtype)
-    layout = describe(spaces.Box(0, high, shape, dtype), Wishes(), lambda: [0 * white, white])
+    layout = describe(
+        spaces.Box(0, high, shape, dtype), ObservationKeys(), lambda: [0 * white, white]
+    )
     frame = layout.to_frame(white, 10, 12)
     assert frame.shape == (10 * planes, 12)
     assert (frame == 255).all()

@@ -1,7 +1,6 @@
 """Screens to frames through a view. It is whole-number arithmetic, so ONNX gives the same."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -80,7 +79,9 @@ def _evidence(weights: np.ndarray, key: int, background: int) -> int:
 
 
 @vectorized
-def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tuple[Any, ...]:
+def locate(
+    keys: np.ndarray, background: np.ndarray, evidence: np.ndarray
+) -> tuple[int, int, int, int]:
     """The best box's centre of evidence as row and column, its evidence, and the screen's."""
     height, width = keys.shape[0] // 2, keys.shape[1] // 2
     sums = np.zeros((height + 1, width + 1), np.int32)  # of all that is above and to the left
@@ -105,7 +106,7 @@ def locate(keys: np.ndarray, background: np.ndarray, evidence: np.ndarray) -> tu
         for x in range(2 * left, 2 * (left + _WIDE)):
             weight = _evidence(evidence[y // BAND], keys[y, x], background[y, x])
             down, across = down + weight * y, across + weight * x
-    return down // max(peak, 1), across // max(peak, 1), peak, np.int64(sums[height, width])
+    return down // max(peak, 1), across // max(peak, 1), peak, int(np.int64(sums[height, width]))
 
 
 @inlined
