@@ -22,7 +22,6 @@ from agent.core.errors import RunError, UserError, describe, suggest, users_line
 
 log = logging.getLogger("agent")
 _PARTIAL_SEARCHES = 1000  # for garbage, between two of all objects. Python's default is 10
-_PARTIAL_SEARCHES = 1000  # for garbage, between two of all objects. Python's default is 10
 started = 0.0  # of the command, before its heavy imports, since `minutes` includes start-up
 
 

@@ -3,7 +3,6 @@
 from agent import config
 from agent.cli.result import Result
 from agent.config.overrides import read_command
-from agent.training.evaluation import caveats
 from agent.training.signals import StopSignals
 from agent.training.stored_agent import evaluate
 
@@ -16,6 +15,8 @@ def run(argv: list[str]) -> Result:
         f"Scores: {' '.join(f'{each:g}' for each in result.scores) or 'no episode was finished'}"
     ]
     if result.mean is not None:
+        from agent.training.evaluation import caveats  # with torch, which a refusal never waits for
+
         notes = caveats(result.cut, result.met_limit, len(result.scores))
         lines.append(f"Mean: {result.mean:.2f}" + (f" ({notes})" if notes else ""))
     if result.human_normalized is not None:

@@ -220,6 +220,8 @@ class Learner:
                 group["lr"].fill_(lr)
             else:
                 group["lr"] = lr
+            if decay := self.settings.optimizer.weight_decay:  # also for a learner's own optimiser
+                group["weight_decay"] = decay
 
     def _after_step(self, priorities: np.ndarray, metrics: dict[str, float]) -> UpdateResult:
         self.updates += 1

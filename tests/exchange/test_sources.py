@@ -13,13 +13,13 @@ import pytest
 
 from agent import config
 from agent.checkpoint import build, snapshots
+from agent.core.randomness import Stream
 from agent.envs import catalog
 from agent.envs.atari import AtariGame
 from agent.envs.emulator import RESTART, Emulator
 from agent.exchange.recording import Recording
 from agent.memory import Replay
 from agent.showing.live import LiveGame
-from agent.training.stored_agent import EVAL_STREAM
 from helpers import ATARI, CARTPOLE, PONG
 
 
@@ -49,7 +49,7 @@ def test_a_recording_gives_any_recipe_the_frames_that_it_would_have_seen(cli, re
     words = (f"recipe={recipe}", "sticky=0", "warmup=300", "game.max_steps=300", "steps=0")
     cli("train", "env=Asteroids", *ATARI, *words, "demonstrations=play.sqlite", "run=run")
     snapshot = snapshots.find("run", "checkpoint")
-    emulator = Emulator(build.env_spec(snapshot.settings, snapshot.info), [0, EVAL_STREAM, 0])
+    emulator = Emulator(build.env_spec(snapshot.settings, snapshot.info), [0, Stream.EVALUATION, 0])
     assert isinstance(emulator.env, AtariGame)
     frames = [emulator.step(action)[0].tobytes() for action in (RESTART, *actions)]
     assert [row[-1] for row in transitions("run", "demonstrations")] == frames[1:]
