@@ -4,7 +4,6 @@
 
 Each run is stopped at each time, start-up included, scored on 10 whole games, and resumed.
 A unit is the time that one bare Pong emulator needs for 1,000,000 agent steps.
-It is the shortest of several measurements, since a slow moment would give a run extra time.
 If the games include Atari-5's, its score is given too. Its protocol has sticky=0.25.
 """
 
@@ -78,7 +77,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
     by_time: dict[float, dict[str, list[Point]]] = {units: {} for units in sorted(options.units)}
-    table, unit = [], 1e6 / max(benchlib.bare_rate(5) for _ in range(8))
+    table = []
+    unit = benchlib.unit()
     with tempfile.TemporaryDirectory() as scratch:
         for game in options.games:
             for seed in options.seeds:

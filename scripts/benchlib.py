@@ -43,6 +43,11 @@ def bare_rate(seconds: float = 5, game: str = "Pong") -> float:
     return steps / elapsed
 
 
+def unit() -> float:
+    """In seconds. It is the shortest of several, since a slow moment would give a run more time."""
+    return 1e6 / max(bare_rate(5) for _ in range(8))
+
+
 def random_play(game: str, steps: int) -> Play:
     """Rows of one emulator's random play at 84x84."""
     emulators, random = 2, np.random.default_rng(0)

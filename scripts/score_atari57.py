@@ -1,7 +1,7 @@
 """Train the default recipe on each of the 57 games that docs/atari57.csv lacks, and add its row.
 
 Each game is one job of `train -m sweep=atari57`, on one core. Stop it at any time: with the same
-folder, it resumes the games that it had begun. Delete a row to run that game again.
+folder, it resumes the games that it had begun. To run a game again, delete its row and its run.
 """
 
 import argparse
