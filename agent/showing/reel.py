@@ -27,7 +27,7 @@ _EPSILON = 0.01  # or a young agent might never start its game
 
 
 def choose_ages(newest: Snapshot, count: int) -> list[Snapshot]:
-    """The first and the last weights, and others spread evenly between them."""
+    """The first and the last weights, and others spread between them."""
     home = newest.history_folder
     kept = {newest.step: newest}
     for folder in (
@@ -42,9 +42,15 @@ def choose_ages(newest: Snapshot, count: int) -> list[Snapshot]:
         raise UserError(
             f"{newest.folder} has one age only. Name a run's folder, or use eval video=."
         )
-    steps = sorted(kept)
-    picks = np.linspace(len(steps) - 1, 0, min(count, len(steps))).round().astype(int)
-    return [kept[steps[at]] for at in reversed(picks)]
+    return [kept[step] for step in spread(sorted(kept), count)]
+
+
+def spread(steps: list[int], count: int) -> list[int]:
+    """So many of these sorted steps, evenly by their square roots: play changes fastest early."""
+    left = list(steps)
+    for root in np.linspace(math.sqrt(steps[-1]), math.sqrt(steps[0]), min(count, len(steps))):
+        left.pop(np.abs(np.sqrt(left) - root).argmin())
+    return [step for step in steps if step not in left]
 
 
 def record(

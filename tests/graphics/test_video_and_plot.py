@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from agent.showing import reel
 from helpers import CARTPOLE
 
 
 @pytest.mark.parametrize(("name", "codec"), [("game.mp4", "h264"), ("game.GIF", "gif")])
+@pytest.mark.usefixtures("two_cores")
 def test_a_video_shows_the_game_and_leaves_the_scores_alone(cli, pong_run, name, codec):
     words = (f"checkpoint={pong_run}", "episodes=2", "epsilon=0.5", "sticky=0.25")
     assert cli("eval", *words, f"video={name}", "video_seconds=1").out == cli("eval", *words).out
@@ -76,6 +78,13 @@ def test_a_reel_shows_the_first_and_last_ages_side_by_side(cli, cartpole_run):
     assert [age["step"] for age in ages][::2] == [0, 1200]
     with av.open("reel.mp4") as video:
         assert next(video.decode()).width > 3 * 320
+
+
+def test_a_reel_passes_over_a_snapshot_that_is_close_to_the_last():
+    steps = [0, 250, 500, 1000, 2000, 4000, 4500, 4900, 5000]
+    assert reel.spread(steps, 4) == [0, 500, 2000, 5000]  # nearest to 0, 1/9, 4/9 and 9/9 of it
+    assert reel.spread(steps, 1) == [5000]
+    assert reel.spread(steps, 20) == steps
 
 
 @pytest.mark.parametrize("words", [("play", "env=Pong"), ("train", "env=Pong", "watch=true")])
