@@ -1,8 +1,8 @@
 """Settings -> objects that need no torch: the environment's spec and the memories."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 
@@ -151,7 +151,7 @@ def _memory(
     envs: int,
     frames: str,
     sampler: Uniform | Proportional | Rank,
-    extras: dict[str, Any] | None = None,
+    extras: Mapping[str, tuple[tuple[int, ...], type]] | None = None,
 ) -> Replay:
     blank = blank_frame(settings, info)
     memory = Replay(

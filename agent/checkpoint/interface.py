@@ -9,7 +9,7 @@ from agent.checkpoint.snapshots import Snapshot
 from agent.config.keys import Values
 from agent.config.schema import NO_ENV
 from agent.core.errors import UserError
-from agent.envs import catalog, names
+from agent.envs import lookup, names
 from agent.envs.spec import EnvInfo
 
 
@@ -57,5 +57,5 @@ def with_env(source: Snapshot, named: Values) -> config.Train:
             "Name one with env=."
         )
     own = {key: value for key, value in named.items() if key.startswith(sharing.ENVIRONMENT)}
-    env = catalog.canonical_name(named["env"])
+    env = lookup.canonical_name(named["env"])
     return config.validate(config.Train, source.values | own | {"env": env})

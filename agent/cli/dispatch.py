@@ -81,7 +81,7 @@ def _message(error: Exception) -> str | None:
         return "There is too little RAM. Lower batch_size, memory.capacity or the network's size."
     if users_line(error):
         return f"Your code raised {describe(error)}."
-    return str(error) if isinstance(error, OSError) else None
+    return f"{str(error).removesuffix('.')}." if isinstance(error, OSError) else None
 
 
 @contextmanager

@@ -15,10 +15,7 @@ def run(argv: list[str]) -> Result:
         f"Scores: {' '.join(f'{each:g}' for each in result.scores) or 'no episode was finished'}"
     ]
     if result.mean is not None:
-        from agent.training.evaluation import caveats  # with torch, which a refusal never waits for
-
-        notes = caveats(result.cut, result.met_limit, len(result.scores))
-        lines.append(f"Mean: {result.mean:.2f}" + (f" ({notes})" if notes else ""))
+        lines.append(f"Mean: {result.mean:.2f}")
     if result.human_normalized is not None:
         lines.append(
             f"Human-normalised: {result.human_normalized:.0%} (random play 0%, a human 100%)"

@@ -8,7 +8,7 @@ from agent.cli.result import Result
 from agent.config.overrides import read_command
 from agent.core import files
 from agent.core.errors import UserError
-from agent.envs import catalog
+from agent.envs import catalog, lookup
 from agent.envs.layout import Layout
 from agent.envs.spec import EnvInfo
 from agent.exchange import database
@@ -67,7 +67,7 @@ def _plain_layout(settings: config.Train) -> Layout:
 
 def _open(asked: config.Play, stack: ExitStack) -> tuple[config.Train, EnvInfo, Policy | None]:
     if not asked.checkpoint:
-        keys = {"env": catalog.canonical_name(asked.env or ""), "wrappers": asked.wrappers}
+        keys = {"env": lookup.canonical_name(asked.env or ""), "wrappers": asked.wrappers}
         settings = config.validate(
             config.Train, keys | {"actions": asked.actions, "env_kwargs": asked.env_kwargs}
         )

@@ -4,17 +4,18 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
-Result = TypeVar("Result")
-_waiting: queue.SimpleQueue["Task[Any] | None"] = queue.SimpleQueue()
+Result = TypeVar("Result", covariant=True)
+Arguments = TypeVarTuple("Arguments")
+_waiting: queue.SimpleQueue["Task[object] | None"] = queue.SimpleQueue()
 _helpers: list[threading.Thread] = []
 
 
 class Task(Generic[Result]):
     """Work that a helper starts if one is free. Otherwise it runs when its result is wanted."""
 
-    def __init__(self, work: Callable[..., Result], *arguments: Any) -> None:
+    def __init__(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> None:
         self._work = work
         self._arguments = arguments
         self._taken = threading.Lock()
@@ -42,7 +43,7 @@ class Task(Generic[Result]):
             return self._result
 
 
-def finish(tasks: Sequence[Task[Any]]) -> list[Any]:
+def finish(tasks: Sequence[Task[Result]]) -> list[Result]:
     """Their results, in order. This thread waits only once no task is left for it to take."""
     for task in tasks:
         task.run_if_free()

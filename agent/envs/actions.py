@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -67,7 +66,7 @@ def _entries(combination: Sequence[str], ranges: list[range]) -> list[int]:
     return [int(word) for word in combination]
 
 
-def choose(space: Space, wanted: Combinations, env: Any = None) -> tuple[list[str], Choices]:
+def choose(space: Space, wanted: Combinations, env: object = None) -> tuple[list[str], Choices]:
     """The names and values of the user's combinations, or else of all that there are.
 
     The bare `env`, if there is one, may name its actions or its buttons.
@@ -93,7 +92,7 @@ def choose(space: Space, wanted: Combinations, env: Any = None) -> tuple[list[st
     return names, Choices(values, str(space.dtype), counts, starts)
 
 
-def ranges_of(space: Space, env: Any = None, name: str = "") -> list[range]:
+def ranges_of(space: Space, env: object = None, name: str = "") -> list[range]:
     """The values of each entry of an action. `name` is that of a part of a Dict or Tuple."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -117,7 +116,7 @@ def ranges_of(space: Space, env: Any = None, name: str = "") -> list[range]:
 
 
 def _button_combinations(
-    space: spaces.MultiBinary, wanted: Combinations, named: Any
+    space: spaces.MultiBinary, wanted: Combinations, named: object
 ) -> tuple[list[str], list[list[int]]]:
     size = math.prod(space.shape)
     if not (isinstance(named, list | tuple) and len(named) == size):

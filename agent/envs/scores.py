@@ -25,20 +25,21 @@ def reference_scores(game: str) -> tuple[float, float] | None:
 
 
 def human_normalized(game: str, score: float) -> float | None:
-    if (reference := reference_scores(game)) is None:
-        return None
-    random, human = reference
-    return (score - random) / (human - random)
+    reference = reference_scores(game)
+    return _normalized(score, *reference) if reference else None
 
 
 def human_normalized_runs(runs_by_game: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
     """Of the games that have a human score."""
-    normalized = {}
-    for game, runs in runs_by_game.items():
-        if reference := reference_scores(game):
-            random, human = reference
-            normalized[game] = [(score - random) / (human - random) for score in runs]
-    return normalized
+    return {
+        game: [_normalized(score, *reference) for score in runs]
+        for game, runs in runs_by_game.items()
+        if (reference := reference_scores(game))
+    }
+
+
+def _normalized(score: float, random: float, human: float) -> float:
+    return (score - random) / (human - random)
 
 
 def subset_weights(subset: str) -> dict[str, float]:

@@ -46,7 +46,7 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise UserError(_OLD_API.format(self.name, "its reset returns no info"))
         self.score = 0.0
         self.ended = False
-        self.resets = self.resets + 1
+        self.resets += 1
         self.latest = result
         return result
 
@@ -55,7 +55,7 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise UserError(_OLD_API.format(self.name, f"its step returns {len(result)} values"))
         observation, reward, terminated, truncated, info = result
         reward = as_number(reward)
-        self.score = self.score + reward
+        self.score += reward
         self.ended = bool(terminated or truncated)
         self.lost_life |= _lives(info) < _lives(self.latest[1])
         self.latest = observation, info

@@ -13,7 +13,7 @@ import numpy as np
 from agent.config.schema import NO_ENV
 from agent.core import files, plugins
 from agent.core.errors import UserError, describe, require_extra
-from agent.envs import actions, catalog, masks, names
+from agent.envs import actions, lookup, masks, names
 from agent.envs.atari import ROMS
 from agent.envs.spec import EnvInfo, EnvSpec
 from agent.exchange import observed
@@ -118,7 +118,7 @@ class DatasetSource(Dataset, Source):
         theirs, ours = self._dataset.env_spec, self._spec
         differences: list[tuple[str, Any, Any]] = [("action set", *self._action_sets())]
         if theirs and ours.name in ROMS:
-            differences.insert(0, ("game", catalog.canonical_name(theirs.id), ours.name))
+            differences.insert(0, ("game", lookup.canonical_name(theirs.id), ours.name))
             differences.append(("frame skip", theirs.kwargs.get("frameskip", 4), ours.skip))
             differences += [
                 (key, theirs.kwargs.get(key), getattr(ours, key)) for key in ("mode", "difficulty")

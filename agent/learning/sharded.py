@@ -122,7 +122,8 @@ class ShardedUpdate:
 
     def finish(self, started: Started) -> Fit:
         """The whole batch's fit. This thread takes what is left of it."""
-        _, *fits = tasks.finish([started.next_values, *started.shards])
+        started.next_values.run_if_free()  # first, since every shard waits for it
+        fits = tasks.finish(started.shards)
         return Fit(
             q=np.concatenate([fit.q for fit in fits]),
             target=np.concatenate([fit.target for fit in fits]),

@@ -1,6 +1,6 @@
 """What a memory gives back."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def allocate(size: int, stack_shape: tuple[int, ...], dtype: np.dtype) -> Batch:
     return Batch(whole[0], stacks[0], whole[1], real[0], real[1], stacks[1], real[2])
 
 
-def _arrays(batch: Any) -> list[np.ndarray]:
+def _arrays(batch: object) -> list[np.ndarray]:
     fields = (*batch, getattr(batch, "extras", {})) if isinstance(batch, Batch) else ()
     return [leaf for _, leaf in packing.leaves(fields)]
 

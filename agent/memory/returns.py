@@ -1,6 +1,6 @@
 """How a memory's rewards become the returns of its transitions."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 
 class Returns(NamedTuple):
@@ -12,13 +12,17 @@ class Returns(NamedTuple):
     soft_clip: bool = False  # whether clipping takes each reward's square root instead
 
 
+class _HasReturns(Protocol):
+    returns: Returns
+
+
 def attribute(name: str) -> Any:
     """One field of a memory's `returns`, as an attribute of that memory."""
 
-    def read(memory: Any) -> Any:
+    def read(memory: _HasReturns) -> object:
         return getattr(memory.returns, name)
 
-    def change(memory: Any, value: Any) -> None:
+    def change(memory: _HasReturns, value: Any) -> None:
         memory.returns = memory.returns._replace(**{name: value})
 
     return property(read, change)

@@ -1,7 +1,6 @@
 """One encoder for each part of an observation, side by side as one trunk."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -114,21 +113,25 @@ class Encoders(nn.Module):
         for trunk, before, after in zip(self.screens, now, later, strict=True):
             calibrate(trunk, before, actions, after)
         if self.rest is not None and not self.screens:
-            calibrate(self.rest, self._read(stacks)[1], actions, self._read(next_stacks)[1])
+            before, after = (_joined(self._read(each)[1], 2) for each in (stacks, next_stacks))
+            calibrate(self.rest, before, actions, after)
 
-    def _read(self, stacks: Tensor) -> tuple[list[Tensor], Any]:
-        """The boards' features, and the input of `rest`."""
+    def _read(self, stacks: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The boards' features, and the parts of the input of `rest`."""
         boards: list[Tensor] = []
         flat: list[Tensor] = []
         for reader, values in self._pieces(self.vector(stacks)):
             (boards if isinstance(reader, _Board) else flat).append(reader(values))
-        return boards, _joined(flat, 2) if flat else None
+        return boards, flat
 
     def forward(self, stacks: Tensor, shift: int = 0) -> Tensor:
         pairs = zip(self.screens, self.split_screens(stacks), strict=True)
         features = [trunk(each, shift) if shift else trunk(each) for trunk, each in pairs]
         boards, flat = self._read(stacks)
-        return _joined([*features, *boards, *([self.rest(flat)] if self.rest else [])], 1)
+        features += boards
+        if self.rest:
+            features.append(self.rest(_joined(flat, 2)))
+        return _joined(features, 1)
 
 
 def _joined(parts: list[Tensor], axis: int) -> Tensor:

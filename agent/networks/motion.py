@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -191,7 +191,7 @@ class MotionTrunk(nn.Sequential):
         self, shape: tuple[int, ...], planes: int, layers: Sequence[str], scrolls: bool = False
     ) -> None:
         wanted = [_read_layer(text) for text in layers]
-        leading: Any = list(takewhile(lambda each: isinstance(each, Conv), wanted))
+        leading = cast(list[Conv], list(takewhile(lambda each: isinstance(each, Conv), wanted)))
         padded = _padded(shape[1], leading), _padded(shape[2], leading)
         in_cells = bool(leading) and leading[0].channels % BAND == 0
         in_cells = in_cells and math.prod(shape[1:]) >= COMPARED
@@ -226,7 +226,7 @@ class MotionTrunk(nn.Sequential):
         shape = (-1, *self.motion.shape)
         self.motion.calibrate(stacks.reshape(shape), actions, next_stacks.reshape(shape))
 
-    def forward(self, stacks: Tensor, shift: int = 0, then: Sequence[Any] = ()) -> Tensor:
+    def forward(self, stacks: Tensor, shift: int = 0, then: Sequence[chain.Module] = ()) -> Tensor:
         """A frame's planes may lie one below the other. `then` follows in the same pass."""
         motion = self.motion
         stacks = stacks.reshape(stacks.shape[0], *motion.shape)

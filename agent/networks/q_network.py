@@ -1,7 +1,7 @@
 """The Q-network: a trunk, hidden layers, and a head whose outputs the objective reads."""
 
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -157,7 +157,7 @@ class QNetwork(nn.Module):
             features = layer(features)
         return Prediction(features.squeeze(-1).transpose(1, 2), fractions)
 
-    def _top(self) -> list[Any]:
+    def _top(self) -> list[chain.Module]:
         return [*self.hidden, head.Head(self.advantage, self.value, self.actions, self._split)]
 
     def as_chain(self) -> chain.Chain | None:
@@ -166,7 +166,8 @@ class QNetwork(nn.Module):
         if not (is_plain and isinstance(self.trunk, MotionTrunk)):
             return None
         layers = [*self.trunk, *self._top()]
-        return chain.Chain(layers) if all(map(chain.is_compiled, layers)) else None
+        compiled = [layer for layer in layers if chain.is_compiled(layer)]
+        return chain.Chain(compiled) if len(compiled) == len(layers) else None
 
     def q_values(self, stacks: Tensor) -> Tensor:
         """Shaped (batch, action), in the environment's own units."""
@@ -183,9 +184,11 @@ class QNetwork(nn.Module):
 
 
 def _check_room(weights: int) -> None:
-    if (need := weights * _BYTES_PER_WEIGHT) > machine.ALWAYS_FREE and need > (
-        room := machine.usable_ram()
-    ):
+    need = weights * _BYTES_PER_WEIGHT
+    if need <= machine.ALWAYS_FREE:
+        return
+    room = machine.usable_ram()
+    if need > room:
         raise UserError(
             f"This network needs about {machine.format_bytes(need)} of RAM, and "
             f"{machine.format_bytes(room)} is free. Lower network.hidden, network.layers or the "

@@ -7,7 +7,7 @@ from agent.config.keys import Values
 from agent.config.layers import Layer, Layers
 from agent.config.schema import NO_ENV
 from agent.core.errors import UserError
-from agent.envs import catalog, names
+from agent.envs import lookup, names
 from agent.envs.spec import EnvInfo
 from agent.planning.plan import Asked, Plan, code_named, refuse_changes, schedule_implied
 
@@ -95,7 +95,7 @@ def _environment(layers: list[Layer]) -> config.Train:
         for each in layers
     ]
     settings = Layers(resolved).settings()
-    settings.env = catalog.canonical_name(settings.env)
+    settings.env = lookup.canonical_name(settings.env)
     return settings
 
 

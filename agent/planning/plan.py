@@ -15,7 +15,7 @@ from agent.config.yaml_files import read_yaml
 from agent.core import files
 from agent.core.errors import UserError
 from agent.core.state import State
-from agent.envs import catalog, cluster, names
+from agent.envs import cluster, lookup, names
 from agent.envs.spec import EnvInfo
 from agent.envs.view.data import View
 
@@ -84,7 +84,7 @@ def typed(keys: Values) -> Values:
     """The same keys, with their values as the schema reads them."""
     settings = config.validate(config.Train, {"env": "not known yet"} | keys)
     values = {name: value for name, value in config.values(settings).items() if name in keys}
-    return values | ({"env": catalog.canonical_name(settings.env)} if "env" in keys else {})
+    return values | ({"env": lookup.canonical_name(settings.env)} if "env" in keys else {})
 
 
 def recipe_layer(overrides: Values) -> tuple[str | None, Layer]:

@@ -16,7 +16,8 @@ from agent.graphics.video import Video
 from agent.showing.live import LiveGame
 
 _SECONDS_OF_GAME_OVER = 1.5
-_PLAYERS = ("you", "agent")
+_YOU = "you"
+_AGENT = "agent"
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Game:
 
     @property
     def player(self) -> str:
-        return "both" if len(self.points) > 1 else next(iter(self.points), "you")
+        return "both" if len(self.points) > 1 else next(iter(self.points), _YOU)
 
 
 class Sitting:
@@ -62,7 +63,7 @@ class Sitting:
             elif (action := self._choose()) is None:
                 self._present(self._frame._replace(renders=self._frame.renders[-1:]), fresh=False)
             else:
-                player = "agent" if self._by_agent else "you"
+                player = _AGENT if self._by_agent else _YOU
                 before = self._frame.score
                 points = self.games[-1].points
                 self._frame = self._live.step(action, by_person=not self._by_agent)
@@ -112,7 +113,7 @@ class Sitting:
 
     def _scores(self, has_agent: bool) -> str:
         parts = []
-        for player in _PLAYERS if has_agent else _PLAYERS[:1]:
+        for player in [_YOU, _AGENT] if has_agent else [_YOU]:
             whole = [game.score for game in self.games if game.finished and game.player == player]
             mean = f", mean {fmean(whole):,.1f} of {len(whole)} whole" if whole else ""
             parts.append(

@@ -13,6 +13,7 @@ from agent.core import machine
 from agent.core.randomness import Stream
 from agent.core.waiting import waiting
 from agent.envs import making, survey
+from agent.envs.spec import EnvSpec
 from agent.envs.vector import VectorEnv
 from agent.exchange.mirror import Mirror
 from agent.planning.plan import Plan
@@ -120,8 +121,7 @@ def _survey(plan: Plan) -> np.ndarray:
     if settings.game.view == "resized" or (info.layout.view and not _has_lost_player(plan)):
         return np.zeros(0, int)
     steps = min(max(settings.warmup, 1), survey.MOST_STEPS)
-    script = survey.actions(settings.seed, len(info.actions), steps)
-    spec, seed = build.env_spec(settings, info), [settings.seed, Stream.ENVIRONMENTS, 0]
+    spec, seed, script = _random_play(plan, steps)
     with waiting("Finding what the actions move"):
         view = survey.fit_view(spec, seed, script, centred=settings.game.view == "centred")
     plan.take_view(view)
@@ -134,13 +134,19 @@ def _has_lost_player(plan: Plan) -> bool:
     has_stored_frames = settings.memory.load or settings.demonstrations
     if not (plan.init and view and view.locator) or has_stored_frames:
         return False
-    script = survey.actions(settings.seed, len(plan.info.actions), survey.CHECKED_STEPS)
-    spec, seed = build.env_spec(settings, plan.info), [settings.seed, Stream.ENVIRONMENTS, 0]
+    spec, seed, script = _random_play(plan, survey.CHECKED_STEPS)
     with waiting("Looking for the player"):
         if survey.finds_player(view, spec, seed, script):
             return False
     log.info("The view of these weights finds no player here, so it is fitted anew.")
     return True
+
+
+def _random_play(plan: Plan, steps: int) -> tuple[EnvSpec, list[int], np.ndarray]:
+    """The run's first environment, its seed, and random actions for so many steps."""
+    settings, info = plan.settings, plan.info
+    script = survey.actions(settings.seed, len(info.actions), steps)
+    return build.env_spec(settings, info), [settings.seed, Stream.ENVIRONMENTS, 0], script
 
 
 def _start_envs(plan: Plan, stack: ExitStack, cores: int, busy: int) -> VectorEnv | None:

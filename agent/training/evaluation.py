@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from agent import config
 from agent.checkpoint import build
+from agent.config.keys import Values
 from agent.core.waiting import waiting
 from agent.envs.emulator import IDLE, RESTART, TimeStep
 from agent.envs.spec import EnvInfo
@@ -71,13 +71,14 @@ def tally(episodes: Sequence[Episode]) -> dict[str, int]:
     return {"cut_short": cut + met_limit, "cut": cut, "met_limit": met_limit}
 
 
-def caveats(cut: int, met_limit: int, episodes: int) -> str:
-    """The words that go beside a score."""
+def caveats(finished: Sequence[Episode], info: EnvInfo) -> str:
+    """The words that go beside a score. A task's own time limit is a rule, and gets none."""
+    counts = tally(finished)
     notes = []
-    if cut:
-        notes.append(f"{cut} of {episodes} episodes were cut short by your settings")
-    if met_limit:
-        notes.append(f"{met_limit} of {episodes} episodes met the frame or time limit")
+    if cut := counts["cut"]:
+        notes.append(f"{cut} of {len(finished)} episodes were cut short by your settings")
+    if counts["met_limit"] and not info.limit:
+        notes.append(f"{counts['met_limit']} of {len(finished)} episodes met the frame limit")
     return "; ".join(notes)
 
 
@@ -174,11 +175,11 @@ class Evaluation:
             return None
         return lambda: heat().reshape(layout.planes, -1, stack.shape[-1]).max(0)
 
-    def protocol(self) -> dict[str, Any]:
+    def protocol(self) -> Values:
         """The settings that applied, which are all that makes two evaluations comparable."""
         settings, game = self.settings, self.settings.game
-        rules: dict[str, Any] = {"episodes": self.episodes, "epsilon": settings.eval.epsilon}
-        optional: dict[str, Any] = {"sticky": settings.sticky, "patience": settings.eval.patience}
+        rules: Values = {"episodes": self.episodes, "epsilon": settings.eval.epsilon}
+        optional: Values = {"sticky": settings.sticky, "patience": settings.eval.patience}
         usual = build.usual_limit(settings, self.info)
         limit = min(game.max_steps or usual, usual) if self.info.limit else game.max_steps or usual
         if self.info.kind == "atari":

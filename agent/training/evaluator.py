@@ -80,8 +80,8 @@ class Evaluator:
         if not metrics.was_cut(result):
             self._saver.keep_if_best(result)
         text = f"mean {fmean(scores):.1f} of {wanted} episodes"
-        if counts["cut"] or (counts["met_limit"] and not playing.info.limit):
-            text += f" ({evaluation.caveats(counts['cut'], counts['met_limit'], wanted)})"
+        if caveats := evaluation.caveats(episodes, playing.info):
+            text += f" ({caveats})"
         log.info("Evaluation at step %s: %s.", f"{step:,}", text)
         return result
 

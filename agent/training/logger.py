@@ -52,7 +52,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _outcome(record: Record) -> list[Any]:
+def _outcome(record: Record) -> list[object]:
     return [record.get(name) for name in ("kind", "step", "scores", "protocol")]
 
 
@@ -65,7 +65,7 @@ class Logger:
         self._run = run
         self._callbacks = callbacks
         self._files: dict[str, IO[bytes]] = {}
-        self._kept_evaluations: list[list[Any]] = []
+        self._kept_evaluations: list[list[object]] = []
         with self._giving_up_on(LINES):
             self._files[LINES] = file = (run / LINES).open("a+b")
             self._cut_back(file, length, step)

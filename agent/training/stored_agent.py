@@ -15,7 +15,7 @@ from agent.core import files, machine
 from agent.core.errors import UserError
 from agent.core.randomness import Stream
 from agent.core.waiting import waiting
-from agent.envs import catalog, names, scores
+from agent.envs import lookup, names, scores
 from agent.graphics import viewers
 from agent.graphics.frame_info import Show
 from agent.training.launch import ONE_AT_A_TIME
@@ -59,7 +59,7 @@ def open_agent(asked: config.OpensAgent, changes: Values | None = None) -> snaps
     if not snapshot.settings.has_env:
         snapshot.settings = interface.with_env(snapshot, config.values(asked))
     settings, info = snapshot.settings, snapshot.info
-    env = catalog.canonical_name(asked.env) if asked.env else None
+    env = lookup.canonical_name(asked.env) if asked.env else None
     if env and info.name != NO_ENV and not names.same_game(env, info.name):
         raise UserError(f"{snapshot.folder} is for another game: {info.name}, not {env}.")
     if asked.wrappers and asked.wrappers != settings.wrappers:
@@ -121,18 +121,16 @@ def evaluate(asked: config.Eval, signals: StopSignals, quiet: bool) -> Scores:
         with waiting("Recording") if video and not watch else nullcontext():
             episodes = playing.play()
 
-    finished = [episode.score for episode in episodes if episode.finished]
-    mean, counts = fmean(finished) if finished else None, evaluation.tally(episodes)
-    if counts["cut"] or (counts["met_limit"] and not info.limit):
-        log.warning(
-            "Note: %s.", evaluation.caveats(counts["cut"], counts["met_limit"], len(finished))
-        )
+    finished = [episode for episode in episodes if episode.finished]
+    mean = fmean(episode.score for episode in finished) if finished else None
+    if caveats := evaluation.caveats(finished, info):
+        log.warning("Note: %s.", caveats)
     return Scores(
-        scores=finished,
+        scores=[episode.score for episode in finished],
         mean=mean,
         human_normalized=None if mean is None else scores.human_normalized(info.name, mean),
         protocol=playing.protocol() | config.flatten({"env_kwargs": asked.env_kwargs}),
         unfinished=[each.score for each in episodes if each.length and not each.finished],
         video=video and video.resolve(),
-        **counts,
+        **evaluation.tally(finished),
     )

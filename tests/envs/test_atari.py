@@ -5,7 +5,7 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing
 
 from agent.core.errors import UserError
-from agent.envs import catalog, scores
+from agent.envs import catalog, lookup, scores
 from agent.envs.atari import GAMES, AtariGame
 from agent.envs.emulator import Emulator
 from agent.envs.spec import EnvSpec
@@ -46,7 +46,7 @@ def test_a_colour_screen_gives_the_emulators_own_grey(name):
     ],
 )
 def test_every_spelling_takes_four_frames_a_step(typed):
-    game = catalog.make_env(EnvSpec(catalog.canonical_name(typed)), 0, render=True)
+    game = catalog.make_env(EnvSpec(lookup.canonical_name(typed)), 0, render=True)
     game.reset(0)
     game.renders.clear()
     game.step(0)
@@ -54,14 +54,14 @@ def test_every_spelling_takes_four_frames_a_step(typed):
 
 
 def test_gymnasiums_blackjack_is_not_ataris():
-    names = [catalog.canonical_name(typed) for typed in ("Blackjack-v1", "blackjack", "cartpole")]
+    names = [lookup.canonical_name(typed) for typed in ("Blackjack-v1", "blackjack", "cartpole")]
     assert names == ["Blackjack-v1", "Blackjack", "CartPole-v1"]
 
 
 def test_roms_that_would_end_the_process_are_refused():
     assert len(GAMES) == 104
     with pytest.raises(UserError, match="two players"):
-        catalog.canonical_name("joust")
+        lookup.canonical_name("joust")
 
 
 def test_a_game_without_noop_can_start():

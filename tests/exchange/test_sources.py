@@ -14,7 +14,7 @@ import pytest
 from agent import config
 from agent.checkpoint import build, snapshots
 from agent.core.randomness import Stream
-from agent.envs import catalog
+from agent.envs import lookup
 from agent.envs.atari import AtariGame
 from agent.envs.emulator import RESTART, Emulator
 from agent.exchange.recording import Recording
@@ -145,7 +145,7 @@ def test_a_wrappers_keywords_and_missing_masks_are_named(cli, refused):
         *words, wrapper.format(5)
     )
     cli(*words, wrapper.format(0.1))
-    taxi = gymnasium.make(catalog.canonical_name("Taxi"))
+    taxi = gymnasium.make(lookup.canonical_name("Taxi"))
     words = ("train", *CARTPOLE, "env=Taxi", f"memory.load={collect('taxi-v0', taxi)}", "steps=0")
     assert "has no action masks" in refused(*words)
     cli(*words, "observation.masks=false")

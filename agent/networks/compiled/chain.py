@@ -4,9 +4,9 @@ Under PyTorch, neighbours of that kind become one step of autograd. Any other mo
 them, and runs as PyTorch runs it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 import numpy as np
 import torch
@@ -50,6 +50,7 @@ class Layer(Generic[Given, Made, Kept]):
 
 
 AnyLayer = Layer[Any, Any, Any]
+Module = Callable[..., Tensor]  # one of PyTorch's, or a `Layer`
 
 
 class Chain:
@@ -88,7 +89,7 @@ def shards(count: int) -> list[slice]:
     return [slice(start, start + SHARD) for start in range(0, max(count, 1), SHARD)]
 
 
-def is_compiled(layer: object) -> bool:
+def is_compiled(layer: object) -> TypeGuard[AnyLayer]:
     return isinstance(layer, Layer) and layer.compiles
 
 
@@ -97,12 +98,13 @@ def can_compile(given: Tensor, dtype: torch.dtype = torch.float32) -> bool:
     return given.is_cpu and given.dtype == dtype and not tracing
 
 
-def run(layers: Iterable[Any], *given: Tensor) -> Tensor:
+def run(layers: Iterable[Module], *given: Tensor) -> Tensor:
     """The output of these layers and modules. The first one gets every tensor in `given`."""
-    for compiled, group in groupby(layers, is_compiled):
+    for _, group in groupby(layers, is_compiled):
         members = list(group)
-        if compiled and can_compile(given[0], members[0].reads):
-            chain = Chain(members)
+        compiled = [layer for layer in members if is_compiled(layer)]
+        if compiled and can_compile(given[0], compiled[0].reads):
+            chain = Chain(compiled)
             given = (_Compiled.apply(chain, given, given[0], *chain.weights),)  # type: ignore[no-untyped-call]
         else:
             for layer in members:

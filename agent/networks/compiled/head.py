@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -162,12 +161,15 @@ def _dueling_backward(
 class Head(Layer[np.ndarray, np.ndarray, np.ndarray]):
     """Outputs shaped (batch, action, k). With a `value` stream it is dueling (Wang et al. 2016)."""
 
-    def __init__(self, advantage: Any, value: Any, actions: int, split: bool) -> None:
+    def __init__(
+        self, advantage: nn.Module, value: nn.Module | None, actions: int, split: bool
+    ) -> None:
         """With `split`, each stream reads its own half of the input."""
         self.streams = (advantage, value)
         self.actions = actions
         self.split = split
-        self.compiles = isinstance(advantage, SparseLinear) and value is not None and not split
+        self._compiled = [each for each in self.streams if isinstance(each, SparseLinear)]
+        self.compiles = len(self._compiled) == len(self.streams) and not split
 
     def __call__(self, hidden: Tensor) -> Tensor:
         advantage, value = self.streams
@@ -178,12 +180,13 @@ class Head(Layer[np.ndarray, np.ndarray, np.ndarray]):
         return outputs + (value(for_value).unsqueeze(-2) - outputs.mean(-2, True))
 
     def weights(self) -> Sequence[Tensor]:
-        return *self.streams[0].weights(), *self.streams[1].weights()
+        return [weight for stream in self._compiled for weight in stream.weights()]
 
     def run(self, given: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        advantages, kept = self.streams[0].run(given, arrays[:2])
+        advantage, value = self._compiled
+        advantages, kept = advantage.run(given, arrays[:2])
         advantages = advantages.reshape(len(given), self.actions, -1)
-        _centre(advantages, self.streams[1].run(given, arrays[2:])[0])
+        _centre(advantages, value.run(given, arrays[2:])[0])
         return advantages, kept
 
     def run_backward(
