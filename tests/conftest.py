@@ -28,6 +28,14 @@ def isolated(tmp_path, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "SLURM_RESTART_COUNT"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(logging.getLogger("agent"), "handlers", [])  # an earlier command's
+    # The tests already run side by side, and each worker process takes a second to start.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    """Commands find two cores, not one, and so give their games to workers unasked."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
 
 
 @pytest.fixture

@@ -201,6 +201,7 @@ def test_a_class_is_an_environment(cli):
     assert run.episodes == 4 and len(agent.evaluate(run, episodes=2).scores) == 2
 
 
+@pytest.mark.usefixtures("two_cores")
 def test_a_console_game_trains_resumes_exactly_and_is_recorded(cli):
     pytest.importorskip("stable_retro")
     words = ("env=airstriker-genesis", *ATARI, "game.max_steps=60", "envs=1")

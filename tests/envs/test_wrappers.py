@@ -39,6 +39,7 @@ def test_an_atari_episode_depends_on_its_seed_alone(cli):
 
 
 @pytest.mark.parametrize("limit", [15, 200], ids=["after time limits", "in the first episode"])
+@pytest.mark.usefixtures("two_cores")
 def test_what_wrappers_remember_is_resumed(limit):
     wrappers = ["gymnasium.wrappers:NormalizeObservation", "guessing_envs:Curriculum"]
     keys = KEYS | {"env": "MountainCar-v0", "envs": 2, "wrappers": wrappers, "warmup": 300}

@@ -42,6 +42,7 @@ def test_the_default_values_a_large_reward_above_a_small_one():
     assert q[0] == pytest.approx([10, 30], rel=0.1)
 
 
+@pytest.mark.usefixtures("two_cores")
 def test_a_default_run_learns_roots_before_and_after_a_resume(cli):
     keys = ("env=Asterix", *ATARI, "log_every=100", "warmup=200")  # each reward is 50
     cli("train", *keys, "steps=500", "run=whole")

@@ -47,6 +47,7 @@ def test_passing_over_draws_what_playing_would():
     assert ours.bit_generator.state == theirs.bit_generator.state
 
 
+@pytest.mark.usefixtures("two_cores")
 def test_eval_reports_scores_and_games_cut_short(cli, pong_run):
     result = cli("eval", f"checkpoint={pong_run}", "episodes=2")
     assert result.out["mean"] == sum(result.out["scores"]) / 2

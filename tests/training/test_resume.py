@@ -66,12 +66,17 @@ CASES = {
 }
 
 
+# In these, the environments have a state of their own, which must reach a worker too.
+IN_A_WORKER = ("a wrapper that forgets nothing", "wrappers with statistics", "qbert", "masks")
+
+
 @pytest.mark.parametrize("case", sorted(CASES))
 def test_a_resumed_run_equals_an_unbroken_one(cli, case):
     half, *words = CASES[case]
     whole = cli("train", *words, f"steps={2 * half}", "run=whole").out
     cli("train", *words, f"steps={half}", "run=halves")
-    halves = cli("train", "resume=halves", f"steps={2 * half}")
+    cores = 2 if case in IN_A_WORKER else 1
+    halves = cli("train", "resume=halves", f"steps={2 * half}", f"cores={cores}")
     assert halves.out["updates"] == whole["updates"] > 0
     assert "Warning" not in halves.err
     assert_same_run("whole", "halves")
