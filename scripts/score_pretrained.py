@@ -29,7 +29,7 @@ def main() -> None:
         "random",
         "human",
         "of human",
-        "episodes at the frame limit",
+        "episodes that were cut off",
     ]
     benchlib.print_table(header, table)
 

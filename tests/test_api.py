@@ -282,7 +282,6 @@ def test_the_pages_on_your_own_code_run(cli, monkeypatch, page):
 
 
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/teaching.md"])
-@pytest.mark.usefixtures("two_cores")
 def test_the_lessons_of_the_manual_run(cli, monkeypatch, page):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     briefer = {r"(steps=\d+)k": r"\g<1>0", r"updates=\d+": "updates=5", ",2,3": "", ",0.0001": ""}
