@@ -156,15 +156,16 @@ class Learner:
         return metrics
 
     def _learn_sharded(
-        self, fast: sharded.ShardedUpdate, memory: Replay, beta: float, stalling: batches.Stalling
+        self, stages: sharded.ShardedUpdate, memory: Replay, beta: float, stalling: batches.Stalling
     ) -> dict[str, float]:
         """Commit the batch that the last call started, and start the next one."""
-        draw = functools.partial(fast.draw, memory, beta, stalling, self._shift_random)
-        started = self._waiting or self._start(fast, draw())
-        following = Task(draw)
-        priorities, metrics = self._commit(fast, started.drawn.batch, fast.finish(started))
-        drawn = following.result()
+        draw = functools.partial(stages.draw, memory, beta, stalling, self._shift_random)
+        started = self._waiting or self._start(stages, draw())
+        next_draw = Task(draw)
+        priorities, metrics = self._commit(stages, started.drawn.batch, stages.finish(started))
+        drawn = next_draw.result()
         memory.update_priorities(started.drawn.batch.id, priorities)
+        # Not `stages`: in the commit, a user's `after_update` may have replaced a network.
         self._waiting = self._start(self._sharded, drawn) if self._sharded else None
         return metrics
 
@@ -183,11 +184,11 @@ class Learner:
 
     def update(self, batch: Batch) -> UpdateResult:
         """One update on this batch, with all that goes before and after its gradient step."""
-        if fast := self._sharded:
+        if stages := self._sharded:
             if self._waiting:  # whose fit must not see the weights change
-                fast.finish(self._waiting)
-            started = self._start(fast, fast.shifted(batch, self._shift_random))
-            return self._commit(fast, batch, fast.finish(started))
+                stages.finish(self._waiting)
+            started = self._start(stages, stages.with_shifts(batch, self._shift_random))
+            return self._commit(stages, batch, stages.finish(started))
         self._observe(batch)
         self._set_rates()
         if self._cuda:
@@ -199,16 +200,18 @@ class Learner:
         metrics = {name: _mean(value) for name, value in output.metrics.items()}
         return self._after_step(output.priority.numpy(force=True), metrics)
 
-    def _start(self, fast: sharded.ShardedUpdate, drawn: sharded.Shifted) -> sharded.Started:
+    def _start(self, stages: sharded.ShardedUpdate, drawn: sharded.Drawn) -> sharded.Started:
         self._observe(drawn.batch)
-        return fast.start(drawn)
+        return stages.start(drawn)
 
-    def _commit(self, fast: sharded.ShardedUpdate, batch: Batch, fit: sharded.Fit) -> UpdateResult:
+    def _commit(
+        self, stages: sharded.ShardedUpdate, batch: Batch, fit: sharded.Fit
+    ) -> UpdateResult:
         self._set_rates()
-        fast.commit(fit, cast(optimizers.Adam, self.optimizer), self._average_share())
+        stages.commit(fit, cast(optimizers.Adam, self.optimizer), self._average_share())
         if self._overrides("after_update"):
-            fast.show_gradients(fit)
-        result = self._after_step(np.abs(fit.target - fit.q), fast.metrics(fit, batch))
+            stages.show_gradients(fit)
+        result = self._after_step(np.abs(fit.target - fit.q), stages.metrics(fit, batch))
         if self._overrides("after_update"):  # which may have replaced a network
             self._sharded = self._sharded_update()
         return result
@@ -325,7 +328,7 @@ class Learner:
         self._sharded = self._sharded_update()
         if self._sharded and state["waiting"]:
             *fields, shifts = state["waiting"]
-            self._waiting = self._sharded.start(sharded.Shifted(Batch(*fields), shifts))
+            self._waiting = self._sharded.start(sharded.Drawn(Batch(*fields), shifts))
         configured, reached = state["lr"]
         if configured == self.settings.lr and self.settings.learner:  # which may have changed it
             self.lr = reached

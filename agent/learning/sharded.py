@@ -32,8 +32,8 @@ from agent.networks.motion import MotionTrunk
 from agent.networks.q_network import QNetwork
 
 
-class Shifted(NamedTuple):
-    """A batch, and how far each of its stacks is moved sideways."""
+class Drawn(NamedTuple):
+    """A batch, and how far the network is to move each of its stacks sideways."""
 
     batch: Batch
     shifts: np.ndarray  # (2, batch): of `obs`, and of `next_obs`
@@ -51,7 +51,7 @@ class Fit(NamedTuple):
 class Started(NamedTuple):
     """A batch that waits for its commit, while any free thread fits it."""
 
-    drawn: Shifted
+    drawn: Drawn
     next_values: Task[np.ndarray]  # the target network's best Q-value in each `next_obs`
     shards: list[Task[Fit]]
 
@@ -80,34 +80,34 @@ class ShardedUpdate:
 
     def draw(
         self, memory: Replay, beta: float, stalling: batches.Stalling, random: np.random.Generator
-    ) -> Shifted:
+    ) -> Drawn:
         """Sample by priority, and stack the frames."""
         batch = batches.transitions(memory, self._settings.batch_size, beta, stalling).batch
-        return self.shifted(batch, random)
+        return self.with_shifts(batch, random)
 
-    def shifted(self, batch: Batch, random: np.random.Generator) -> Shifted:
+    def with_shifts(self, batch: Batch, random: np.random.Generator) -> Drawn:
         most, shape = self._settings.loss.shift, (2, len(batch.id))
         _, is_steered_sideways = self._steered
         if most and is_steered_sideways:
-            return Shifted(batch, random.integers(-most, most + 1, shape))
-        return Shifted(batch, np.zeros(shape, np.int64))
+            return Drawn(batch, random.integers(-most, most + 1, shape))
+        return Drawn(batch, np.zeros(shape, np.int64))
 
-    def start(self, drawn: Shifted) -> Started:
+    def start(self, drawn: Drawn) -> Started:
         """No weight may change from now until `finish` has returned."""
         next_values = Task(self._next_values, drawn)
         shards = chain.shards(len(drawn.batch.id))
         fits = [Task(self._fit_shard, drawn, next_values, shard) for shard in shards]
         return Started(drawn, next_values, fits)
 
-    def _next_values(self, drawn: Shifted) -> np.ndarray:
+    def _next_values(self, drawn: Drawn) -> np.ndarray:
         outputs, _ = self._target.forward(drawn.batch.next_obs, drawn.shifts[1])
         return histogram.expectations(outputs, self._support).max(1)
 
-    def _fit_shard(self, drawn: Shifted, next_values: Task[np.ndarray], shard: slice) -> Fit:
+    def _fit_shard(self, drawn: Drawn, next_values: Task[np.ndarray], shard: slice) -> Fit:
         batch = drawn.batch
         outputs, trail = self._online.forward(batch.obs[shard], drawn.shifts[0, shard])
         reward = batch.reward[shard] / self._reward_unit
-        (q, target, loss), grad = histogram.backup_and_loss(
+        q, target, loss, grad = histogram.backup_and_loss(
             outputs,
             batch.action[shard],
             reward + batch.discount[shard] * next_values.result()[shard],

@@ -174,9 +174,9 @@ def test_any_learner_takes_the_compiled_loops_and_learns_as_pytorch_does(
 def test_the_sharded_update_shifts_both_stacks_of_a_steered_screen():
     learner = make_learner("quick", {}, (4, 23, 31))
     batch, random = random_batch(np.random.default_rng(0), 200), np.random.default_rng(0)
-    assert not learner._sharded.shifted(batch, random).shifts.any()
+    assert not learner._sharded.with_shifts(batch, random).shifts.any()
     learner.online.trunk[0].steered.fill_(True)
-    now, later = learner._sharded.shifted(batch, random).shifts
+    now, later = learner._sharded.with_shifts(batch, random).shifts
     assert set(now) == set(later) == set(range(-3, 4)) and (now != later).any()
 
 

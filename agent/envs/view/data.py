@@ -49,8 +49,8 @@ def _require_whole_numbers(
 
 def coarse(rgb: np.ndarray) -> np.ndarray:
     """Five bits of each channel as one number, which still tells all of Atari's colours apart."""
-    levels = (rgb >> 3).astype(np.uint16)
-    return levels[..., 0] << 10 | levels[..., 1] << 5 | levels[..., 2]
+    shades = (rgb >> 3).astype(np.uint16)
+    return shades[..., 0] << 10 | shades[..., 1] << 5 | shades[..., 2]
 
 
 def is_pixel_art(screens: Sequence[np.ndarray]) -> bool:
@@ -98,7 +98,7 @@ class Locator:
 class Scenery(NamedTuple):
     """A screen with nothing but scenery on it, summed once. Frames add only what differs from it.
 
-    Two sums share each 64-bit number: the first two levels, and the third with the weight less 1.
+    Two sums share each 64-bit number: the first two planes, and the third with the weight less 1.
     """
 
     keys: np.ndarray
@@ -180,7 +180,7 @@ class View:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """Three levels and a weight in its cell: by key, by key as scenery, and by own colour."""
+        """Three shades and a weight in its cell: by key, by key as scenery, and by own colour."""
         own = np.column_stack([own_codes(np.arange(COLOURS)), np.full(COLOURS, MOVING_WEIGHT)])
         return np.concatenate([_unpack(self.packed_codes, 2 * KEYS, 4), own.astype(np.uint8)])
 

@@ -11,7 +11,7 @@ from agent.envs.view.levels import find_roles
 from agent.envs.view.player import SAMPLED, STEADY, commonest, find_player, flows, scene_turns
 
 _HEAVIEST = 8  # how much more a rare colour weighs in a cell, so that small objects stay visible
-_PALER = 48  # levels, in each plane
+_PALER = 48  # of 255, in each plane
 _SPECK = 40  # pixels. A pellet has about 8, and a power pill about 28
 _HALF = 0.501  # and a little, so that a border at just half a pixel rounds alike everywhere
 _HIDDEN_SHARE, _HIDDEN_STEPS = 0.8, 60
@@ -50,19 +50,19 @@ def _codes(
     while free := [each for each in free if each not in chosen]:
         distances = np.square(np.array(free)[:, None] - chosen).sum(2).min(1)
         chosen.append(free[distances.argmax()])
-    levels, weights = np.zeros((KNOWN_KEYS, 3), int), np.ones(KNOWN_KEYS, int)
-    levels[: len(colours)] = own_codes(colours)  # for those past the chosen codes
-    levels[: len(chosen)] = chosen
+    shades, weights = np.zeros((KNOWN_KEYS, 3), int), np.ones(KNOWN_KEYS, int)
+    shades[: len(colours)] = own_codes(colours)  # for those past the chosen codes
+    shades[: len(chosen)] = chosen
     weights[: len(counts)] = (np.sqrt(counts.max() / (counts + 1)) / 2).clip(1, _HEAVIEST)
     moving_weights = (MOVING_WEIGHT * weights).clip(0, 2 * _HEAVIEST)
     moving_weights[0] = 1
-    moving = np.column_stack([levels, moving_weights])
-    scenery = np.column_stack([levels // 2, weights])
+    moving = np.column_stack([shades, moving_weights])
+    scenery = np.column_stack([shades // 2, weights])
     standing_in = scenery.copy()
     if marks_levels:
         standing_in[:, :3] += _PALER
     standing_in[player] = moving[player]
-    standing_in[player, :3] = levels[player].clip(_PALER, 255 - _PALER)
+    standing_in[player, :3] = shades[player].clip(_PALER, 255 - _PALER)
     return np.concatenate([moving, standing_in, scenery, standing_in])
 
 

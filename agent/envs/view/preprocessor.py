@@ -130,14 +130,15 @@ def _cell_means(
     for column in range(width):
         cell_at[lefts[column] : lefts[column + 1]] = column
     out = np.empty((3 * height, width), np.uint8)
-    one, other = np.zeros((2, width + 1), np.int64)
+    # A cell has four sums, of its three planes and of its weight. Each number holds two of them.
+    first_two, last_two = np.zeros((2, width + 1), np.int64)
     shares = np.empty(width)
     for row in range(height):
         upper, lower = sums[tops[row]], sums[tops[row + 1]]
         for column in range(width):
             left, right = np.uint64(lefts[column]), np.uint64(lefts[column + 1])
-            one[column] = lower[right, 0] - lower[left, 0] - upper[right, 0] + upper[left, 0]
-            other[column] = lower[right, 1] - lower[left, 1] - upper[right, 1] + upper[left, 1]
+            first_two[column] = lower[right, 0] - lower[left, 0] - upper[right, 0] + upper[left, 0]
+            last_two[column] = lower[right, 1] - lower[left, 1] - upper[right, 1] + upper[left, 1]
         for y in range(tops[row], tops[row + 1]):
             shown, usual = keys[y], usual_keys[y]
             for start in range(0, side if _differ(shown, usual, 0, side) else 0, _RUN):
@@ -146,15 +147,15 @@ def _cell_means(
                 for x in range(np.uint64(start), np.uint64(min(start + _RUN, side))):
                     code = np.uint64(shown[x] + KEYS * (shown[x] == steady[y, x]))
                     summed = np.uint64(usual[x] + KEYS * (usual[x] == steady[y, x]))
-                    one[cell_at[x]] += of_code[code, 0] - of_code[summed, 0]
-                    other[cell_at[x]] += of_code[code, 1] - of_code[summed, 1]
+                    first_two[cell_at[x]] += of_code[code, 0] - of_code[summed, 0]
+                    last_two[cell_at[x]] += of_code[code, 1] - of_code[summed, 1]
         for column in range(width):
             area = (rows[row + 1] - rows[row]) * (columns[column + 1] - columns[column])
-            shares[column] = 1 / np.float64(np.int32(max((other[column] >> 32) + area, 1)))
+            shares[column] = 1 / np.float64(np.int32(max((last_two[column] >> 32) + area, 1)))
         for column in range(width):
-            out[row, column] = _quotient(one[column], shares[column])
-            out[height + row, column] = _quotient(one[column] >> 32, shares[column])
-            out[2 * height + row, column] = _quotient(other[column], shares[column])
+            out[row, column] = _quotient(first_two[column], shares[column])
+            out[height + row, column] = _quotient(first_two[column] >> 32, shares[column])
+            out[2 * height + row, column] = _quotient(last_two[column], shares[column])
     return out
 
 

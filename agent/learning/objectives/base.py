@@ -14,6 +14,8 @@ from agent.networks.q_network import Prediction, QNetwork, Readout
 _FORBIDDEN = -1e9  # finite, so that a weight of zero cancels it
 Penalty = Callable[[Tensor, Tensor], Tensor]  # from all Q-values and the action taken
 
+LARGEST_GAP = 1  # that counts in the action gap, so that a wrong estimate cannot swamp a reward
+
 
 class Transitions(NamedTuple):
     """A batch as tensors on the learner's device. Each field's first axis is the batch.
@@ -109,7 +111,7 @@ class Objective(Readout):
             policy, reward = self._policy_and_reward(online, target, batch, next_q)
             if settings.action_gap:  # advantage learning (Bellemare et al. 2016)
                 gap = _masked(q, online.allowed(batch.obs)).amax(1) - q_taken
-                reward = reward - settings.action_gap * gap.clamp(0, 1)
+                reward = reward - settings.action_gap * gap.clamp(0, LARGEST_GAP)
             expected = reward + batch.discount * (policy * next_q).sum(1)
         return Backup(
             predicted, fractions, q_taken, expected, reward, batch.discount, next_outputs, policy

@@ -9,7 +9,7 @@ from torch import Tensor
 from agent import config
 from agent.core.jit import vectorized
 from agent.learning import losses
-from agent.learning.objectives.base import Backup, LossOutput
+from agent.learning.objectives.base import LARGEST_GAP, Backup, LossOutput
 from agent.learning.objectives.categorical import Categorical
 from agent.networks.compiled import chain
 from agent.networks.compiled.chain import Arrays
@@ -43,12 +43,15 @@ def _softmax_powers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _loss_and_gradient(
     logits: np.ndarray, targets: np.ndarray, edges: np.ndarray, sigma_in_bins: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    lowered, grad = _softmax_powers(logits)
+    lowered, powers = _softmax_powers(logits)
+    grad = powers  # each power is read once more, and its gradient then takes its place
     atoms = logits.shape[1]
-    loss, below = np.zeros(len(logits), f32), np.empty(atoms + 1, f32)
+    loss = np.zeros(len(logits), f32)
+    below = np.empty(atoms + 1, f32)  # the Gaussian's mass up to each edge, from -1 to 1
     for row in range(len(logits)):
         centre = math.copysign(math.log1p(abs(targets[row])), targets[row])
-        centre, total = min(max(centre, edges[0]), edges[-1]), grad[row].sum()
+        centre = min(max(centre, edges[0]), edges[-1])
+        total = powers[row].sum()
         for edge in range(atoms + 1):
             distance = (edges[edge] - centre) / (sigma_in_bins * (edges[1] - edges[0]) * 2**0.5)
             below[edge] = math.erf(distance) if abs(distance) < 4 else math.copysign(1, distance)
@@ -56,7 +59,7 @@ def _loss_and_gradient(
         for atom in range(atoms):
             wanted = (below[atom + 1] - below[atom]) / (below[atoms] - below[0])
             loss[row] -= wanted * lowered[row, atom]
-            grad[row, atom] = grad[row, atom] / total - wanted
+            grad[row, atom] = powers[row, atom] / total - wanted
     return loss, grad
 
 
@@ -100,27 +103,27 @@ def backup_and_loss(
     support: np.ndarray,
     edges: np.ndarray,
     sigma_in_bins: float,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """`Objective.backup` and `Histogram.loss` in one loop, with no autograd.
 
-    `bootstrapped` is each sample's reward plus its discounted best next value. Returns the rows
-    (q, target, loss), and the gradient of the weighted sum of losses with respect to `outputs`.
+    `bootstrapped` is each sample's reward plus its discounted best next value. Returns each one's
+    Q-value, target and loss, and the gradient of the weighted sum of losses by `outputs`.
     """
     count, _, atoms = outputs.shape
-    all_q, found = expectations(outputs, support), np.empty((3, count), f32)
+    all_q = expectations(outputs, support)
+    q, target = np.empty(count, f32), np.empty(count, f32)
     predicted = np.empty((count, atoms), f32)
     for row in range(count):
-        found[0, row] = q = all_q[row, action[row]]
-        found[1, row] = bootstrapped[row] - action_gap * min(all_q[row].max() - q, 1)
+        q[row] = all_q[row, action[row]]
+        target[row] = bootstrapped[row] - action_gap * min(all_q[row].max() - q[row], LARGEST_GAP)
         for atom in range(atoms):
             predicted[row, atom] = outputs[row, action[row], atom]
-    loss, taken_grad = _loss_and_gradient(predicted, found[1], edges, sigma_in_bins)
+    loss, taken_grad = _loss_and_gradient(predicted, target, edges, sigma_in_bins)
     grad = np.zeros_like(outputs)
     for row in range(count):
-        found[2, row] = loss[row]
         for atom in range(atoms):
             grad[row, action[row], atom] = weight[row] * taken_grad[row, atom]
-    return found, grad
+    return q, target, loss, grad
 
 
 class Histogram(Categorical):
