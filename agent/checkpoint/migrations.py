@@ -165,7 +165,7 @@ def _parts(old: State, path: list[Any]) -> list[State]:
         codes = {"counts": [old["size"]] * count, "offsets": [0] * count, "starts": starts}
         return [{"kind": "one_hot", "shape": [count], "path": path} | codes]
     screen = {"kind": "screen", "shape": old["shape"], "range": old["range"], "grey": True}
-    return [screen | {"axis": int(old["axis"] == 0)}]
+    return [screen | {"axis": 1 if old["axis"] == 0 else 0}]
 
 
 def _has_old_motion(manifest: State) -> bool:

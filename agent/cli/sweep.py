@@ -29,7 +29,8 @@ def run(argv: list[str]) -> Result:
     lines.append("Report:  " + command_line("report", f"runs={study.root}", "to=report.html"))
     broken = any(row["status"] in ("failed", "unfinished") for row in rows)
     fields = {"run": str(study.root), "jobs": rows}
-    return Result(fields, "\n".join(lines), study.as_json, signals.exit_status or int(broken))
+    status = 1 if broken else 0
+    return Result(fields, "\n".join(lines), study.as_json, signals.exit_status or status)
 
 
 def _status(job: Job) -> str:

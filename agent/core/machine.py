@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from agent.core.errors import UserError
+
 _CGROUPS = Path("/sys/fs/cgroup")
-ALWAYS_FREE = 2**28  # bytes. Less is never refused, since the free RAM is only an estimate
+_ALWAYS_FREE = 2**28  # bytes. Less is never refused, since the free RAM is only an estimate
 
 
 def usable_cores() -> int:
@@ -32,6 +34,15 @@ def usable_ram() -> int:
         if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             room.append(address_space - used.vms)
     return max(min(room), 0)
+
+
+def require_ram(need: int, what: str, to_lower: str) -> None:
+    """Refuse `what` if it needs more bytes than are free, and name the keys to lower."""
+    if need > _ALWAYS_FREE and need > (room := usable_ram()):
+        raise UserError(
+            f"{what} needs about {format_bytes(need)} of RAM, and {format_bytes(room)} is free. "
+            f"Lower {to_lower}."
+        )
 
 
 def cgroup_limits(membership: Path, root: Path) -> list[int]:

@@ -1,7 +1,6 @@
 """Making an environment from its spec, here or in a worker, and finding out what it is like."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -17,7 +16,9 @@ from agent.envs.atari import ROMS, AtariGame
 from agent.envs.spaces import ObservationKeys
 from agent.envs.spec import Env, EnvInfo, EnvSpec
 
-_solo: dict[str, EnvInfo] = {}  # such an environment may not let go when it is closed
+# A sweep asks once for each job. Atari is slow to load, and an environment that allows only one
+# instance may not let go when it is closed.
+_probed: dict[str, EnvInfo] = {}
 
 
 def is_plain_atari(spec: EnvSpec) -> bool:
@@ -47,23 +48,30 @@ def probe(spec: EnvSpec, wanted: ObservationKeys | None = None) -> EnvInfo:
     if spec.name in ROMS and spec.kwargs:
         raise UserError("env_kwargs is for Gymnasium tasks. Set up Atari with sticky and game.*.")
     if is_plain_atari(spec):
-        return _probe_atari(
-            spec.name,
-            spec.mode,
-            spec.difficulty,
-            spec.full_action_space,
-            tuple(map(tuple, spec.actions)),
-        )
+        return _probe_atari(spec)
     if spec.name in ROMS:
         wanted = dataclasses.replace(wanted, colour=False)
     key = repr([spec.name, spec.kwargs, spec.wrappers, spec.actions, wanted])
-    if key in _solo:
-        return _solo[key]
+    if key in _probed:
+        return _probed[key]
     with running(spec), closing(gym.GymEnv(spec)) as env:
         info = env.info(wanted)
         if info.solo or (making.is_foreign(EnvSpec(spec.name)) and not _allows_twin(spec, env)):
-            _solo[key] = info = dataclasses.replace(info, solo=True)
+            _probed[key] = info = dataclasses.replace(info, solo=True)
     return info
+
+
+def _probe_atari(spec: EnvSpec) -> EnvInfo:
+    bare = EnvSpec(
+        spec.name,
+        actions=spec.actions,
+        mode=spec.mode,
+        difficulty=spec.difficulty,
+        full_action_space=spec.full_action_space,
+    )
+    if (key := repr(bare)) not in _probed:
+        _probed[key] = AtariGame(bare, 0).info()
+    return _probed[key]
 
 
 def _allows_twin(spec: EnvSpec, first: gym.GymEnv) -> bool:
@@ -75,24 +83,6 @@ def _allows_twin(spec: EnvSpec, first: gym.GymEnv) -> bool:
         raise UserError("env= must make a new environment at each call, and it gave the same one.")
     twin.close()
     return True
-
-
-@functools.cache  # a sweep asks once per job
-def _probe_atari(
-    name: str,
-    mode: int | None,
-    difficulty: int | None,
-    full: bool,
-    actions: tuple[tuple[str, ...], ...],
-) -> EnvInfo:
-    spec = EnvSpec(
-        name,
-        actions=[*map(list, actions)],
-        mode=mode,
-        difficulty=difficulty,
-        full_action_space=full,
-    )
-    return AtariGame(spec, 0).info()
 
 
 class _LocalCode(NamedTuple):

@@ -57,7 +57,8 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
         reward = as_number(reward)
         self.score += reward
         self.ended = bool(terminated or truncated)
-        self.lost_life |= _lives(info) < _lives(self.latest[1])
+        if _lives(info) < _lives(self.latest[1]):
+            self.lost_life = True
         self.latest = observation, info
         return observation, reward, terminated, truncated, info
 

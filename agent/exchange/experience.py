@@ -161,5 +161,6 @@ class MemorySource(Source):
                 for name in ("action", "reward", "first", "terminal"):
                     chunk[name] = getattr(column, name)
                 _, game, chunk["score"], chunk["lives"] = column.notes.T
-                chunk["first"][0] |= piece.start == time_steps.start
+                if piece.start == time_steps.start:
+                    chunk["first"][0] = True
                 yield chunk[game != PADDING]

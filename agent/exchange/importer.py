@@ -97,7 +97,8 @@ def _fill(spool: _Spool, memory: Replay) -> None:
             first, last = max(time_steps.start - padding, 0), max(time_steps.stop - padding, 0)
             if part := column[first:last]:
                 block[-len(part) :, env] = spool.read(part)
-                block["first"][-len(part), env] |= part.start == column.start
+                if part.start == column.start:
+                    block["first"][-len(part), env] = True
         block["terminal"] &= ~block["first"]  # what led to a first row is not in this memory
         clock = np.zeros(block.shape)  # they were played before the run's first step
         notes = np.stack([clock, block["game"], block["score"], block["lives"]], axis=2)

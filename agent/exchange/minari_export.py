@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs import registration
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from agent.core import files, plugins, privacy
 from agent.core.errors import UserError
@@ -115,20 +116,14 @@ def _episodes(experience: Experience) -> Iterator[np.ndarray]:
 def _buffer(rows: np.ndarray, choices: Choices) -> Any:
     """A lost life ends a return within an episode. Minari has no field for that but `infos`."""
     last = np.arange(1, len(rows)) == len(rows) - 1
+    space = choices.space()
+    actions = [choices.value(action) for action in rows["action"][1:]]
+    batched: Any = create_empty_array(space, len(actions))  # an array for each part of the action
     return library().data_collector.EpisodeBuffer(
         observations=np.ascontiguousarray(rows["frame"]),
-        actions=_stacked([choices.value(action) for action in rows["action"][1:]]),
+        actions=concatenate(space, actions, batched),
         rewards=rows["reward"][1:].astype(float),
         terminations=last & rows["terminal"][1:],
         truncations=last & ~rows["terminal"][1:],
         infos={name: rows[name].copy() for name in ("terminal", "score", "lives")},
     )
-
-
-def _stacked(values: list[Any]) -> Any:
-    """Minari keeps a Dict or a Tuple as one array for each of its parts."""
-    if isinstance(values[0], dict):
-        return {name: _stacked([each[name] for each in values]) for name in values[0]}
-    if isinstance(values[0], tuple):
-        return tuple(_stacked(list(part)) for part in zip(*values, strict=True))
-    return np.array(values)

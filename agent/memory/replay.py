@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from agent.core.state import State
 from agent.memory import batch as batches
-from agent.memory import checks, returns, rows, storage
+from agent.memory import checks, rows, storage
 from agent.memory.batch import Batch, Column, Sequences
 from agent.memory.fields import Fields
 from agent.memory.frames import STORES, FrameStore
@@ -50,11 +50,6 @@ class Replay:
         action_dtype: Its type. By default it is a whole number, or float32 if it has a shape.
         extras: Fields of your own that batches give back, each as (shape, dtype).
     """
-
-    gamma: float = returns.attribute("gamma")
-    horizon: int = returns.attribute("horizon")
-    clip_rewards: bool = returns.attribute("clip_rewards")
-    soft_clip: bool = returns.attribute("soft_clip")
 
     def __init__(
         self,
@@ -99,6 +94,18 @@ class Replay:
         self._index = sampler.index(self._ring.slots)
         self.lock = threading.RLock()  # every method holds it, so threads may share a memory
         self._checked_out: Batch | None = None
+
+    @property
+    def returns(self) -> Returns:
+        """How rewards are summed when a batch is drawn. Each field is an attribute here too."""
+        return Returns(self.gamma, self.horizon, self.clip_rewards, self.soft_clip)
+
+    @returns.setter
+    def returns(self, returns: Returns) -> None:
+        self.gamma = returns.gamma
+        self.horizon = returns.horizon
+        self.clip_rewards = returns.clip_rewards
+        self.soft_clip = returns.soft_clip
 
     def __len__(self) -> int:
         """The transitions that can be sampled now."""

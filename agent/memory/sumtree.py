@@ -123,10 +123,6 @@ class SumTree:
             raise ValueError("prefix_sums must not hold NaN")
         if not self.total:
             raise ValueError("every leaf is empty")
-        return self.descend(targets)
-
-    def descend(self, targets: np.ndarray) -> np.ndarray:
-        """`find` for a float64 vector without NaN, in a tree that is known not to be empty."""
         return descend(self._sums, self._starts, targets)
 
     @property

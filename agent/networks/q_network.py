@@ -74,7 +74,9 @@ class QNetwork(nn.Module):
         # The dueling streams' first layers read the same features, so they are one matrix.
         self._split = parts.has_separate_streams
         width, outputs = parts.width, objective.outputs
-        _check_room(width * (features + (parts.layers - 1) * width + actions * outputs))
+        weights = width * (features + (parts.layers - 1) * width + actions * outputs)
+        to_lower = "network.hidden, network.layers or the frame's size"
+        machine.require_ram(weights * _BYTES_PER_WEIGHT, "This network", to_lower)
         self.hidden = nn.Sequential()
         for depth, inputs in enumerate([features] + [width] * (parts.layers - 1)):
             self.hidden.add_module(f"{3 * depth}", linear(inputs, width, after_relu or depth > 0))
@@ -181,16 +183,3 @@ class QNetwork(nn.Module):
         if not (self.masked and isinstance(self.trunk, Encoders)):
             return None
         return self.trunk.vector(stacks)[:, -1, -self.actions :] > 0
-
-
-def _check_room(weights: int) -> None:
-    need = weights * _BYTES_PER_WEIGHT
-    if need <= machine.ALWAYS_FREE:
-        return
-    room = machine.usable_ram()
-    if need > room:
-        raise UserError(
-            f"This network needs about {machine.format_bytes(need)} of RAM, and "
-            f"{machine.format_bytes(room)} is free. Lower network.hidden, network.layers or the "
-            "frame's size."
-        )

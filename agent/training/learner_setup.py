@@ -5,7 +5,6 @@ import torch
 
 from agent.checkpoint import build, weights
 from agent.core import machine, randomness
-from agent.core.errors import UserError
 from agent.envs import names
 from agent.learning import devices
 from agent.learning.learner import Learner, make_learner
@@ -96,9 +95,4 @@ def _check_batch_fits(plan: Plan, network: QNetwork) -> None:
         ):
             network(torch.from_numpy(stack))
     per_sample = 2 * sum(kept) + _STACK_COPIES * stack.nbytes  # what is kept gets a gradient too
-    need, room = settings.batch_size * per_sample, machine.usable_ram()
-    if need > max(room, machine.ALWAYS_FREE):
-        raise UserError(
-            f"batch_size={settings.batch_size} needs about {machine.format_bytes(need)} of RAM, "
-            f"and {machine.format_bytes(room)} is free. Lower it."
-        )
+    machine.require_ram(settings.batch_size * per_sample, f"batch_size={settings.batch_size}", "it")
