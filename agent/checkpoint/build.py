@@ -22,7 +22,7 @@ _ROW_OVERHEAD = 80  # bytes beside the frame: action, reward, marks, notes and t
 _ALE_FRAMES = 108_000
 LONGEST_EPISODE = 120_000  # where there is no limit at all, since an agent may never end one
 _MOST_RAW = 10**9  # past this, compression is worth its few percent of time
-_COMPRESSION = 6  # assumed ratio; docs/memory.md has measured ones
+_COMPRESSION = 6  # assumed ratio; docs/performance.md has measured ones
 # The keys that decide what a stored step means, beside `env_kwargs`.
 _RULES = ("wrappers", "sticky", "observation.skip", "game.skip", "game.view")
 _ATARI_RULES = tuple(f"game.{key}" for key in ("max_pool", "life_loss", "mode", "difficulty"))

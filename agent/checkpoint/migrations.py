@@ -1,4 +1,4 @@
-"""What earlier releases stored, in today's form. No other module knows those forms.
+"""What earlier releases stored, in today's form.
 
 Snapshots carry their version. A config.yaml and a line of metrics.jsonl show it by their keys.
 """

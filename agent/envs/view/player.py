@@ -179,7 +179,7 @@ def find_player(
     follows = places[seen].std(0) > _LEAST_RANGE
     if np.median(peaks[seen] / totals[seen]) <= _LEAST_ALONE or not follows.any():
         return None
-    # A paddle crosses the screen in a few steps. With a view that shakes so, Pong stops improving.
+    # A paddle crosses the screen in a few steps. A view that followed it would shake.
     strides = abs(np.diff(places, axis=0)[seen[1:] & seen[:-1]][:, follows]).max(1)
     if not follows.all() and np.median(strides[strides > 0]) > _FASTEST:
         return None
