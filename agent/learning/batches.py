@@ -17,10 +17,17 @@ from agent.networks.q_network import Prediction, QNetwork
 
 _LEAST_LEARNED = 1e-3  # as a share of a batch's steps, which may have none with a loss
 _LARGEST_ERRORS_SHARE = 0.9  # of a run's priority. Its mean error has the rest
+# An agent that hides in a moving scene repeats no frame. It shows by a pause of a minute of Atari,
+# after as many steps with so many gains that the game cannot be one that pays rarely.
+_LONG_PAUSE, _FREQUENT_GAINS = 1000, 10
 
 
 class Stalling(NamedTuple):
-    """What a step is charged if its frame is that of `after` steps before, with no reward since."""
+    """What a step is charged if play goes nowhere.
+
+    It does so if its frame is that of `after` steps before, with no reward since, or if frequent
+    gains have stopped for long.
+    """
 
     cost: float  # in the memory's own rewards
     after: int
@@ -71,7 +78,7 @@ def _has_paid_nothing(memory: Replay, ids: np.ndarray, stalling: Stalling) -> np
 def _stalling_costs(
     memory: Replay, ids: np.ndarray, frames: np.ndarray, is_idle: np.ndarray, stalling: Stalling
 ) -> np.ndarray:
-    """For steps of any shape: the cost of those idle ones whose frame has come again.
+    """For steps of any shape: the cost of those idle ones that are stalling.
 
     Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
     A transition pays the share that its discount leaves, so an end pays all.
@@ -81,6 +88,8 @@ def _stalling_costs(
     for place, frame in zip(map(tuple, np.argwhere(is_idle)), earlier, strict=True):
         if frame.tobytes() == frames[place].tobytes():
             costs[place] = stalling.cost
+    is_hiding = memory.gains_before_pause(ids[is_idle], _LONG_PAUSE) >= _FREQUENT_GAINS
+    costs[is_idle] = np.where(is_hiding, stalling.cost, costs[is_idle])
     return costs
 
 

@@ -226,14 +226,22 @@ class Replay:
             oldest = ring.oldest * self.envs
             return rows.steps_unrewarded(ring.flags, ring.rewards, oldest, self.envs, ids, most)
 
+    def gains_before_pause(self, ids: ArrayLike, steps: int) -> np.ndarray:
+        """For rows that have had no reward for `steps` steps or more, how often it came before.
+
+        That is the count of positive rewards in the `steps` steps before the pause, or else 0.
+        """
+        ids, steps, ring = checks.integers("ids", ids), checks.count("steps", steps), self._ring
+        with self.lock:
+            self._held_slots(ids)
+            oldest = ring.oldest * self.envs
+            return rows.gains_before_pause(ring.flags, ring.rewards, oldest, self.envs, ids, steps)
+
     def frames_of(self, ids: ArrayLike) -> Any:
         """The single frames of rows that are held."""
         ids = checks.integers("ids", ids)
         with self.lock:
-            ring = self._ring
-            if ((ids < ring.oldest * self.envs) | (ids >= ring.next_id)).any():
-                raise ValueError("unknown id: the memory does not hold that row")
-            return self.fields.give_frames(self._reader.frames(ids % ring.slots))
+            return self.fields.give_frames(self._reader.frames(self._held_slots(ids)))
 
     def ids(self) -> np.ndarray:
         """The ids of all transitions that can be sampled now, oldest first."""
@@ -367,6 +375,11 @@ class Replay:
         ring.time_step += 1
         ring.games_ended = False
         return place
+
+    def _held_slots(self, ids: np.ndarray) -> np.ndarray:
+        if ((ids < self._ring.oldest * self.envs) | (ids >= self._ring.next_id)).any():
+            raise ValueError("unknown id: the memory does not hold that row")
+        return ids % self._ring.slots
 
     def _valid_slots(self, ids: np.ndarray) -> np.ndarray:
         slots, _ = rows.still_valid(self._ring.flags, self._ring.next_id, ids, np.zeros(len(ids)))

@@ -157,6 +157,23 @@ def steps_unrewarded(
 
 
 @compiled
+def gains_before_pause(
+    flags: np.ndarray, rewards: np.ndarray, oldest_id: int, envs: int, ids: np.ndarray, steps: int
+) -> np.ndarray:
+    """For each id that is `steps` or more past its last reward, the gains in `steps` up to that."""
+    pauses = steps_unrewarded(flags, rewards, oldest_id, envs, ids, len(flags))
+    gains = np.zeros(len(ids), np.int64)
+    for at in np.flatnonzero(pauses >= steps):
+        last_paid = ids[at] - pauses[at] * envs
+        for row in range(last_paid, max(last_paid - steps * envs, oldest_id - 1), -envs):
+            if flags[row % len(flags)] & FIRST:
+                break
+            if rewards[row % len(flags)] > 0:
+                gains[at] += 1
+    return gains
+
+
+@compiled
 def still_valid(
     flags: np.ndarray, next_id: int, ids: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

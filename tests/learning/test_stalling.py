@@ -27,7 +27,45 @@ def test_the_steps_since_a_reward_equal_a_running_count(seed, ticks, most):
     assert memory.steps_unrewarded(memory.ids(), most).tolist() == expected
 
 
-@pytest.mark.parametrize("draw", [batches.transitions, functools.partial(batches.runs, length=1)])
+@given(seed=st.integers(0, 999), ticks=st.integers(8, 60), steps=st.integers(1, 6))
+def test_the_gains_before_a_pause_equal_those_in_a_list_of_the_episode(seed, ticks, steps):
+    random, memory = np.random.default_rng(seed), Replay(60, (1,), envs=2, stack=1)
+    episodes, paid = [[], []], {}
+    for tick in range(ticks):
+        first, reward = random.random(2) < 0.05, (random.random(2) < 0.3) * random.normal(size=2)
+        ids = memory.add(np.zeros((2, 1), np.uint8), [0] * 2, reward, first, [False] * 2)
+        for env in range(2):
+            is_start = first[env] or tick == 0
+            episodes[env] = [] if is_start else [*episodes[env], (tick, reward[env])]
+            paid[ids[env]] = tick, episodes[env]
+    expected = []
+    for now, episode in (paid[each] for each in memory.ids()):
+        held = [(tick, reward) for tick, reward in episode if tick >= memory.time_steps.start]
+        last = max((tick for tick, reward in held if reward), default=now)
+        gains = sum(reward > 0 for tick, reward in held if tick > last - steps)
+        expected.append(gains if now - last >= steps else 0)
+    assert memory.gains_before_pause(memory.ids(), steps).tolist() == expected
+
+
+DRAWS = [batches.transitions, functools.partial(batches.runs, length=1)]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize(
+    ("reward", "every", "is_charged"), [(1, 100, True), (1, 200, False), (-1, 100, False)]
+)
+def test_a_long_pause_after_frequent_gains_is_stalling(draw, reward, every, is_charged):
+    extras = {CARRY: ((1,), np.float16)}
+    memory = Replay(3200, (1,), np.float32, stack=1, gamma=0.75, extras=extras)
+    for at in range(3100):
+        paid = reward if at <= 2000 and at % every == 0 else 0
+        memory.add(np.float32([[at]]), [0], [paid], [0], [0], extras={CARRY: [[0]]})
+    batch = draw(memory, count=10_000, beta=0.4, stalling=batches.Stalling(cost=2, after=64)).batch
+    charged = set(batch.obs[batch.reward == -0.5].ravel().tolist())
+    assert charged == set(range(3000, 3099) if is_charged else [])
+
+
+@pytest.mark.parametrize("draw", DRAWS)
 def test_what_stalling_costs_by_hand(draw):
     memory = Replay(12, (1,), np.float32, stack=1, gamma=0.75, extras={CARRY: ((1,), np.float16)})
     frames, rewards = [7, 8, 7, 8, 7, 8, 7, 9, 7, 0], [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
