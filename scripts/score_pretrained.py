@@ -12,7 +12,7 @@ from agent.envs import scores
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", help="by default all")
-    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--episodes", type=int, default=30)
     options = parser.parse_args()
     shipped = sorted(path.name for path in files.shipped("checkpoints/pretrained").iterdir())
     table = []
