@@ -83,14 +83,13 @@ def _stalling_costs(
     Stalling draws a state's value towards minus its cost, where it would be drawn to 0.
     A transition pays the share that its discount leaves, so an end pays all.
     """
-    costs = np.zeros(ids.shape, np.float32)
+    is_stalling = np.zeros(ids.shape, bool)
+    is_stalling[is_idle] = memory.gains_before_pause(ids[is_idle], _LONG_PAUSE) >= _FREQUENT_GAINS
     earlier = memory.frames_of(ids[is_idle] - stalling.after * memory.envs)
     for place, frame in zip(map(tuple, np.argwhere(is_idle)), earlier, strict=True):
         if frame.tobytes() == frames[place].tobytes():
-            costs[place] = stalling.cost
-    is_hiding = memory.gains_before_pause(ids[is_idle], _LONG_PAUSE) >= _FREQUENT_GAINS
-    costs[is_idle] = np.where(is_hiding, stalling.cost, costs[is_idle])
-    return costs
+            is_stalling[place] = True
+    return np.where(is_stalling, stalling.cost, 0).astype(np.float32)
 
 
 def with_demonstrations(

@@ -9,4 +9,4 @@ log_every: 500
 snapshot: {every: 10_000}
 eval: {every: 10_000}
 without_screens:
-  loss: {conservative: 1}  # on screens, so strong a penalty keeps the agent below its data
+  loss: {conservative: 1}  # on Pong, so strong a penalty scores below the data
