@@ -10,6 +10,7 @@ import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import benchlib
 from agent.checkpoint import metrics, snapshots
@@ -25,7 +26,7 @@ EPISODES = 30
 _FOLLOWS = {(True, True): "both ways", (True, False): "up and down", (False, True): "sideways"}
 _writing = threading.Lock()
 
-Row = dict[str, object]
+Row = dict[str, Any]
 
 
 def read_rows() -> list[Row]:
