@@ -8,7 +8,7 @@ warmup: 4000
 batch_size: 64
 n_step: 3
 log_every: 5000
-network: {trunk: board}
+network: {trunk: board, hidden: 256}
 epsilon: {end: 0.01, steps: 100_000, hold: 1}
 beta: {steps: 300_000}
 imitation: {steps: 100_000}
