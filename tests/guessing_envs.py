@@ -230,6 +230,14 @@ class Sampling(Guess):
         return int(self.action_space.sample())
 
 
+class OwnClock(Guess):
+    """It truncates by itself, with no TimeLimit wrapper."""
+
+    def step(self, action):
+        observation, reward, out_of_time, _, info = super().step(action)
+        return observation, reward, False, out_of_time, info
+
+
 class OldStep(Guess):
     def step(self, action):
         return self.observe(), 0.0, False, {}
@@ -243,3 +251,4 @@ class OldReset(Guess):
 for task in Guess.__subclasses__():
     gymnasium.register(f"{task.__name__}-v0", task, max_episode_steps=50_000)
 gymnasium.register("Guess-v0", Guess)
+gymnasium.register("Untimed-v0", OwnClock)

@@ -78,7 +78,10 @@ def caveats(finished: Sequence[Episode], info: EnvInfo) -> str:
     if cut := counts["cut"]:
         notes.append(f"{cut} of {len(finished)} episodes were cut short by your settings")
     if counts["met_limit"] and not info.limit:
-        notes.append(f"{counts['met_limit']} of {len(finished)} episodes met the frame limit")
+        if info.kind == "atari":
+            notes.append(f"{counts['met_limit']} of {len(finished)} episodes met the frame limit")
+        elif endless := sum(e.met_limit and e.length >= build.LONGEST_EPISODE for e in finished):
+            notes.append(f"{endless} of {len(finished)} episodes did not end, and were stopped")
     return "; ".join(notes)
 
 

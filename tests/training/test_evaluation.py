@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import agent
-from agent.checkpoint import snapshots, weights
+from agent.checkpoint import build, snapshots, weights
 from agent.learning import policy
 from agent.memory import Replay
 from agent.training.evaluation import Evaluation
@@ -53,6 +53,15 @@ def test_eval_reports_scores_and_games_cut_short(cli, pong_run):
     assert result.out["mean"] == sum(result.out["scores"]) / 2
     assert result.out["human_normalized"] == pytest.approx((result.out["mean"] + 20.7) / 35.3)
     assert "2 of 2 episodes" in result.err
+
+
+def test_only_a_limit_that_is_not_the_tasks_own_is_remarked_on(cli, monkeypatch):
+    env = "env=guessing_envs:Untimed-v0"
+    cli("train", env, "steps=0", "cores=1")
+    result = cli("eval", env, "episodes=2")
+    assert result.out["met_limit"] == 2 and "2 of 2 episodes" not in result.err
+    monkeypatch.setattr(build, "LONGEST_EPISODE", 15)
+    assert "2 of 2 episodes did not end, and were stopped" in cli("eval", env, "episodes=2").err
 
 
 def test_the_seed_decides_the_scores(cli, cartpole_run):
