@@ -84,11 +84,12 @@ def _stalling_costs(
     A transition pays the share that its discount leaves, so an end pays all.
     """
     is_stalling = np.zeros(ids.shape, bool)
-    is_stalling[is_idle] = memory.gains_before_pause(ids[is_idle], _LONG_PAUSE) >= _FREQUENT_GAINS
     earlier = memory.frames_of(ids[is_idle] - stalling.after * memory.envs)
     for place, frame in zip(map(tuple, np.argwhere(is_idle)), earlier, strict=True):
-        if frame.tobytes() == frames[place].tobytes():
-            is_stalling[place] = True
+        is_stalling[place] = frame.tobytes() == frames[place].tobytes()
+    is_moving = is_idle & ~is_stalling
+    gains = memory.gains_before_pause(ids[is_moving], _LONG_PAUSE)
+    is_stalling[is_moving] = gains >= _FREQUENT_GAINS
     return np.where(is_stalling, stalling.cost, 0).astype(np.float32)
 
 
