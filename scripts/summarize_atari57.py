@@ -16,7 +16,7 @@ from matplotlib.ticker import StrMethodFormatter
 import benchlib
 from agent.core import files
 from agent.envs import scores
-from agent.envs.atari import ROMS
+from agent.envs.atari import NAMES
 from agent.graphics import charts
 from agent.study import statistics
 from score_atari57 import TABLE, read_rows
@@ -53,16 +53,6 @@ def in_percent(score_by_game: Mapping[str, float]) -> Percents:
     return {game: 100 * normalized for game, (normalized,) in runs.items()}
 
 
-def published(peer: Peer) -> Percents:
-    return in_percent(
-        {
-            row["game"]: float(row["score"])
-            for row in scores.table("published_sticky")
-            if row["agent"] == peer.key and int(row["steps"]) == peer.steps
-        }
-    )
-
-
 def table_row(name: str, steps: int, percents: list[float]) -> list[object]:
     iqm = statistics.iqm([np.array([percent]) for percent in percents])
     above_human = sum(percent > 100 for percent in percents)
@@ -80,17 +70,16 @@ def drawn(percents: Percents, games: list[str]) -> list[float]:
     return [max(percents[game], LOWEST_DRAWN) for game in games]
 
 
-def draw(ours: Percents, steps: int) -> Figure:
+def draw(ours: Percents, steps: int, theirs: Mapping[Peer, Percents]) -> Figure:
     games = sorted(ours, key=ours.__getitem__)
     figure = Figure(figsize=(6.5, 1.3 + INCHES_A_GAME * len(games)), layout="constrained")
     axes = figure.subplots()
     axes.barh(games, drawn(ours, games), label=f"this agent, {steps:,} steps")
-    for peer in PEERS:
+    for peer, percents in theirs.items():
         if peer.marker:
-            theirs = published(peer)
-            shared = [game for game in games if game in theirs]
+            shared = [game for game in games if game in percents]
             label = f"{peer.name}, {peer.steps:,} steps"
-            axes.plot(drawn(theirs, shared), shared, peer.marker, color="black", label=label)
+            axes.plot(drawn(percents, shared), shared, peer.marker, color="black", label=label)
     axes.axvline(100, color="grey", linewidth=1)
     axes.set_xscale("symlog", linthresh=TICKS[1], linscale=0.4)
     axes.set_xticks(TICKS)
@@ -103,10 +92,10 @@ def draw(ours: Percents, steps: int) -> Figure:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    rows, game_of = read_rows(), {rom: game for game, rom in ROMS.items()}
-    ours = in_percent({game_of[row["game"]]: float(row["score"]) for row in rows})
+    rows, published = read_rows(), scores.published("published_sticky")
+    ours = in_percent({NAMES[row["game"]]: float(row["score"]) for row in rows})
     (steps,) = {int(row["steps"]) for row in rows}
-    theirs = {peer: published(peer) for peer in PEERS}
+    theirs = {peer: in_percent(published[peer.key, peer.steps]) for peer in PEERS}
     shared = set(ours).intersection(*theirs.values())
     table = [
         table_row(peer.name, peer.steps, [percents[game] for game in shared])
@@ -121,7 +110,7 @@ def main() -> None:
         f"median of {median(minutes):.0f}. Together they took {sum(minutes) / 60:.1f} hours."
     )
     with charts.style(font_size=8), files.whole_file(PICTURE) as path:
-        path.write_bytes(charts.rendered(draw(ours, steps), PICTURE.suffix, dpi=130))
+        path.write_bytes(charts.rendered(draw(ours, steps, theirs), PICTURE.suffix, dpi=130))
 
 
 if __name__ == "__main__":

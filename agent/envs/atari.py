@@ -19,6 +19,7 @@ from agent.envs.spec import EnvInfo, EnvSpec
 # These need two players, and loading one ends the whole process.
 TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")
 ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
+NAMES = {rom: name for name, rom in ROMS.items()}
 GAMES = sorted(name for name, rom in ROMS.items() if rom not in TWO_PLAYER_ROMS)
 _SMALLEST_WRAP = 100_000  # smaller losses are real, as in Skiing and Pitfall
 

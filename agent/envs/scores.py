@@ -5,16 +5,22 @@ import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from agent.envs.atari import ROMS
-
-_NAMES = {rom: name for name, rom in ROMS.items()}
+from agent.envs.atari import NAMES
 
 
 @functools.cache
 def table(name: str) -> list[dict[str, str]]:
     lines = (Path(__file__).with_name("data") / f"{name}.csv").read_text("utf-8").splitlines()
     rows = csv.DictReader(line for line in lines if not line.startswith("#"))
-    return [row | {"game": _NAMES[row["game"]]} for row in rows]
+    return [row | {"game": NAMES[row["game"]]} for row in rows]
+
+
+def published(name: str) -> dict[tuple[str, int], dict[str, float]]:
+    """A table's scores by agent and steps, and then by game."""
+    found: dict[tuple[str, int], dict[str, float]] = {}
+    for row in table(name):
+        found.setdefault((row["agent"], int(row["steps"])), {})[row["game"]] = float(row["score"])
+    return found
 
 
 @functools.cache

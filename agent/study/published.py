@@ -1,6 +1,5 @@
 """Published agents that may stand beside a configuration: at its steps, under its protocol."""
 
-from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -24,11 +23,12 @@ def up_to(settings: config.Train, games: Collection[str]) -> list[Published]:
     """Each agent's scores at each count of steps up to the run's, if the rules are the same."""
     if not _has_their_rules(settings):
         return []
-    found: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-    for row in scores.table(_TABLES[settings.sticky]):
-        if row["game"] in games and int(row["steps"]) <= (settings.steps or 0):
-            found[row["agent"], int(row["steps"])][row["game"]] = float(row["score"])
-    return [_entry(name, steps, by_game) for (name, steps), by_game in found.items()]
+    entries = []
+    for (name, steps), by_game in scores.published(_TABLES[settings.sticky]).items():
+        shared = {game: score for game, score in by_game.items() if game in games}
+        if shared and steps <= (settings.steps or 0):
+            entries.append(_entry(name, steps, shared))
+    return entries
 
 
 def _has_their_rules(settings: config.Train) -> bool:
