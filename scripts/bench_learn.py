@@ -2,7 +2,7 @@
 
     bench_learn.py [key=value ...] --games Pong Qbert --seeds 11 12 13 --units 0.5 1 2
 
-Each run is stopped at each time, start-up included, scored on 10 whole games, and resumed.
+Each run is stopped at each time, start-up included, scored on 30 whole games, and resumed.
 A unit is the time that one bare Pong emulator needs for 1,000,000 agent steps.
 If the games include Atari-5's, its score is given too. Its protocol has sticky=0.25.
 """
@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 
 def evaluate(run: Path, *keys: str) -> Any:
-    return benchlib.run_agent("eval", f"checkpoint={run}", "episodes=10", *keys)[0]
+    return benchlib.run_agent("eval", f"checkpoint={run}", "episodes=30", *keys)[0]
 
 
 def learning_curve(run: Path, keys: list[str], times: list[float], unit: float) -> Iterator[Point]:
