@@ -104,7 +104,7 @@ class Evaluation:
     def play(self) -> list[Episode]:
         episodes = [Episode() for _ in range(self.episodes)]
         for episode in episodes[: self.keep_steps_of]:
-            episode.steps = deque(maxlen=self.settings.eval.pool)
+            episode.steps = deque()
         spec, count = build.env_spec(self.settings, self.info), min(SIDE_BY_SIDE, self.episodes)
 
         def how_far() -> str:
@@ -145,6 +145,7 @@ class Evaluation:
                     episode.steps.append(
                         (int(actions[env]), step._replace(frame=step.frame.copy()))
                     )
+                    self._keep_to_pool_size(episodes)
                 watched = step.screen and not (rules.patience or self.network.carry_size)
                 if watched and episode.standstill.holds(int(step.screen), int(actions[env])):
                     left = limit - episode.length - 1
@@ -167,6 +168,12 @@ class Evaluation:
                     return
                 if episode.finished:
                     numbers[env], actions[env] = number + count, RESTART
+
+    def _keep_to_pool_size(self, episodes: list[Episode]) -> None:
+        """The pool takes the episodes in order and keeps their last steps, so no others wait."""
+        kept = [episode.steps for episode in episodes[: self.keep_steps_of] if episode.steps]
+        if sum(map(len, kept)) > self.settings.eval.pool:
+            kept[0].popleft()
 
     def _saliency(
         self, stack: np.ndarray, screens: list[np.ndarray]

@@ -40,6 +40,22 @@ def test_a_standstill_is_passed_over_with_the_same_result(cli, monkeypatch):
     assert quick.passed_over > 1000 > slow.passed_over
 
 
+@pytest.mark.parametrize("pool", [1, 30, 75])
+def test_an_evaluation_holds_only_the_steps_that_the_pool_will_keep(cartpole_run, pool):
+    snapshot = snapshots.find(str(cartpole_run), "checkpoint")
+    network = weights.load_network(snapshot, "cpu")
+    snapshot.settings.eval.epsilon = 1
+
+    def kept_frames(rows):
+        snapshot.settings.eval.pool = rows
+        playing = Evaluation(network, snapshot.settings, snapshot.info, 8, [0], keep_steps_of=7)
+        return [step.frame.tolist() for each in playing.play()[:7] for _, step in each.steps]
+
+    every_frame = kept_frames(10_000)
+    assert len(every_frame) > pool
+    assert kept_frames(pool) == every_frame[-pool:]
+
+
 def test_passing_over_draws_what_playing_would():
     q, (ours, theirs) = np.float32([[0, 9, 0]]), (np.random.default_rng(5) for _ in range(2))
     steps = pass_over(q, 0.002, ours, 10_000)
