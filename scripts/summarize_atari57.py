@@ -84,7 +84,9 @@ def draw(ours: Percents, steps: int, theirs: Mapping[Peer, Percents]) -> Figure:
     axes.set_xscale("symlog", linthresh=TICKS[1], linscale=0.4)
     axes.set_xticks(TICKS)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}%"))
-    axes.set(xlabel="score, where random play is 0% and a human is 100%", ylim=(-1, len(games)))
+    axes.set_xlabel("score, where random play is 0% and a human is 100%")
+    axes.set_xlim(1.5 * LOWEST_DRAWN, 1.5 * max(ours.values()))
+    axes.set_ylim(-1, len(games))
     axes.grid(False, axis="y")
     figure.legend(loc="outside upper center", ncols=3)
     return figure
